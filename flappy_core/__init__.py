@@ -1,0 +1,1 @@
+"""What passes between roles or goes to disk."""

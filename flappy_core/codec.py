@@ -1,0 +1,42 @@
+"""msgpack with numpy arrays: the one encoding of messages and stored files."""
+
+from typing import Any
+
+import msgpack
+import numpy as np
+
+from flappy_core.errors import InputError
+
+_DTYPES = {np.dtype(code).str for code in ("?", "<i4", "<i8", "<u8", "<f4", "<f8")}
+
+
+def pack(value: Any) -> bytes:
+    return msgpack.packb(value, default=_encode)
+
+
+def unpack(data: bytes) -> Any:
+    """Decode `data`. Arrays are read-only and share no memory with it; nothing is allocated that it does not back."""
+    try:
+        return msgpack.unpackb(data, object_hook=_decode)
+    except (ValueError, TypeError, KeyError, OverflowError, msgpack.UnpackException) as error:
+        raise InputError(f"not valid msgpack ({error or type(error).__name__})") from None
+
+
+def _encode(value: Any) -> Any:
+    if isinstance(value, np.ndarray) and value.dtype.str in _DTYPES:
+        return {"$array": value.dtype.str, "shape": value.shape, "data": value.ravel().view(np.uint8).data}
+    if isinstance(value, np.generic):
+        return value.item()
+    if isinstance(value, int):  # numpy's generators have 128-bit states
+        return {"$integer": hex(value)}
+    raise TypeError(f"cannot encode {value!r}")
+
+
+def _decode(mapping: dict[str, Any]) -> Any:
+    if "$array" in mapping:
+        if mapping["$array"] not in _DTYPES:
+            raise ValueError(f"unsupported array type {mapping['$array']!r}")
+        return np.frombuffer(mapping["data"], mapping["$array"]).reshape(mapping["shape"])
+    if "$integer" in mapping:
+        return int(mapping["$integer"], 16)
+    return mapping

@@ -1,0 +1,76 @@
+"""Stored files: versioned, checksummed, and never seen half written."""
+
+import hashlib
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from flappy_core.codec import pack, unpack
+from flappy_core.errors import InputError
+
+
+class NewerFormatError(InputError):
+    """The file is whole, but a later release wrote it."""
+
+
+def write_atomically(path: Path, data: bytes) -> None:
+    temporary = path.with_name(f".{path.name}.partial")
+    try:
+        with temporary.open("wb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        temporary.replace(path)
+    except OSError as error:
+        temporary.unlink(missing_ok=True)
+        raise OSError(error.errno, error.strerror, str(path)) from None
+
+
+@contextmanager
+def reading(path: Path | str) -> Iterator[None]:
+    """Report a failure to read the user's file as bad input."""
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text") from None
+
+
+@dataclass(frozen=True)
+class Format:
+    """A kind of file: a msgpack map of `format`, `version`, `sha256` and `body`, itself msgpack."""
+
+    name: str
+    version: int
+
+    def write(self, path: Path, body: bytes) -> None:
+        header = {"format": f"flappy-apex {self.name}", "version": self.version}
+        write_atomically(path, pack(header | {"sha256": hashlib.sha256(body).hexdigest(), "body": body}))
+
+    def read(self, path: Path) -> bytes:
+        signature = pack("format") + pack(f"flappy-apex {self.name}")
+        with reading(path), path.open("rb") as file:
+            # Looking at the start first keeps a huge foreign file out of memory.
+            if file.read(1 + len(signature))[1:] != signature:
+                raise InputError(f"{path} is not a flappy-apex {self.name}")
+            file.seek(0)
+            data = file.read()
+        try:
+            envelope: Any = unpack(data)
+            version = envelope["version"]
+            newer = version > self.version
+            whole = newer or hashlib.sha256(envelope["body"]).hexdigest() == envelope["sha256"]
+        except (InputError, KeyError, TypeError):
+            raise InputError(f"{path} is cut short or damaged") from None
+        if newer:
+            raise NewerFormatError(
+                f"{path} has {self.name} format {version}, and this release reads up to {self.version}. "
+                "Upgrade flappy-apex."
+            )
+        if not whole:
+            raise InputError(f"{path} is damaged: its checksum does not match")
+        return envelope["body"]

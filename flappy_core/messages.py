@@ -1,0 +1,133 @@
+"""What the roles send each other, as msgpack, and the small reports that they give the coordinator."""
+
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+import numpy as np
+
+from flappy_core.codec import pack, unpack
+from flappy_core.errors import InputError
+
+# A transition is one float32 row: observation, later observation, then these three columns.
+ACTION, RETURN, DISCOUNT = -3, -2, -1
+
+
+def row_size(observation_size: int) -> int:
+    return 2 * observation_size + 3
+
+
+@dataclass(frozen=True, eq=False)
+class Message:
+    def __post_init__(self) -> None:
+        if not self._is_consistent():
+            raise ValueError(f"the fields of this {type(self).__name__} do not fit together")
+
+    def _is_consistent(self) -> bool:
+        raise NotImplementedError
+
+    def pack(self) -> bytes:
+        return pack(vars(self))
+
+    @classmethod
+    def unpack(cls, data: bytes) -> Self:
+        try:
+            return cls(**unpack(data))
+        except (TypeError, ValueError, AttributeError):
+            raise InputError(f"not a well-formed {cls.__name__} message") from None
+
+
+@dataclass(frozen=True, eq=False)
+class Transitions(Message):
+    """From an actor to a shard."""
+
+    rows: np.ndarray  # (N, row size)
+    priorities: np.ndarray  # (N,)
+
+    def _is_consistent(self) -> bool:
+        return self.rows.ndim == 2 and self.priorities.shape == self.rows.shape[:1]
+
+
+@dataclass(frozen=True, eq=False)
+class Sample(Message):
+    """From a shard to the learner: its part of each batch of a round."""
+
+    incarnation: int
+    keys: np.ndarray  # (batches, rows) insertion numbers
+    probabilities: np.ndarray  # (batches, rows), as if all shards were one buffer
+    rows: np.ndarray  # (batches, rows, row size)
+
+    def _is_consistent(self) -> bool:
+        return self.rows.ndim == 3 and self.keys.shape == self.probabilities.shape == self.rows.shape[:2]
+
+
+@dataclass(frozen=True, eq=False)
+class Priorities(Message):
+    """From the learner back to a shard."""
+
+    incarnation: int
+    keys: np.ndarray  # (N,)
+    priorities: np.ndarray  # (N,)
+
+    def _is_consistent(self) -> bool:
+        return self.keys.ndim == 1 and self.keys.dtype == np.int64 and self.keys.shape == self.priorities.shape
+
+
+@dataclass(frozen=True)
+class Progress:
+    """The whole run's counts, which schedules follow."""
+
+    steps: int = 0
+    episodes: int = 0
+
+
+@dataclass(frozen=True)
+class PlayReport:
+    transitions: int
+    episodes: int
+    score_sum: float
+    length_sum: int
+    epsilon: float
+    weights_version: int
+
+
+@dataclass(frozen=True)
+class ShardReport:
+    size: int = 0
+    mass: float = 0.0
+    inserted: int = 0
+
+
+@dataclass(frozen=True)
+class LearnReport:
+    updates: int
+    version: int
+    loss: float
+    mean_q: float
+    learning_rate: float
+    seconds: dict[str, float] = field(default_factory=dict)
+    """Time spent waiting, preparing, updating and sending."""
+
+
+@dataclass(frozen=True)
+class Questions:
+    """What the evaluator is asked about one policy."""
+
+    score: bool = True
+    target: float | None = None
+    """A mean score that, met in a second set of games too, counts as solved."""
+    prove_from: float | None = None
+    """Check for crashes, unless the policy was scored below this."""
+    held_out: bool = False
+    """Use games that play no part in picking a policy."""
+
+
+@dataclass(frozen=True)
+class Exam:
+    """The evaluator's answers."""
+
+    updates: int
+    scores: dict[str, Any] | None = None
+    solved: bool = False
+    proof: dict[str, Any] | None = None
+    starts: bytes = b""
+    """Game states shortly before the crashes that the check found, packed."""

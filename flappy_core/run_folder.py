@@ -1,0 +1,97 @@
+"""The folder that a run writes: its files, and the lock that gives it one writer."""
+
+import fcntl
+import itertools
+import json
+import os
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, Self
+
+from flappy_core.errors import InputError
+from flappy_core.files import reading, write_atomically
+from flappy_core.policy import POLICY_FILE
+
+
+class RunFolder:
+    def __init__(self, path: Path | str) -> None:
+        self.path = Path(path).expanduser()
+        self.config = self.path / "config.yaml"
+        self.metrics = self.path / "metrics.jsonl"
+        self.policy = self.path / POLICY_FILE
+        self.checkpoints = self.path / "checkpoints"
+        self.tensorboard = self.path / "tensorboard"
+        self.summary = self.path / "summary.json"
+        self._lock: int | None = None
+
+    @classmethod
+    def create(cls, path: Path | str | None) -> Self:
+        """Make and lock a folder for a new run: `path`, or a fresh one under runs/."""
+        try:
+            folder = cls(_fresh_folder(Path("runs")) if path is None else path)
+            folder.path.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            reason = "a file is in the way" if isinstance(error, FileExistsError) else error.strerror
+            raise InputError(f"cannot make the run folder {path or 'runs'}: {reason}") from None
+        folder.lock()
+        ours = (folder.summary, folder.policy, folder.checkpoints, folder.metrics, folder.config)
+        if taken := next((file.name for file in ours if file.exists()), None):
+            folder.unlock()
+            raise InputError(
+                f"{folder.path} already holds {taken}, which a new run would overwrite. "
+                "Pick another --run-dir, or continue a run with --resume."
+            )
+        return folder
+
+    def lock(self) -> None:
+        """Become the folder's only writer, until `unlock` or the end of this process, however it ends."""
+        try:
+            descriptor = os.open(self.path / ".lock", os.O_RDWR | os.O_CREAT, 0o666)
+        except OSError as error:
+            raise InputError(f"cannot write to {self.path}: {error.strerror}") from None
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            os.close(descriptor)
+            raise InputError(f"another process is training in {self.path}") from None
+        self._lock = descriptor
+
+    def unlock(self) -> None:
+        if self._lock is not None:
+            os.close(self._lock)
+            self._lock = None
+
+    def write_summary(self, summary: dict[str, Any]) -> None:
+        write_atomically(self.summary, json.dumps(summary, indent=2).encode() + b"\n")
+
+    def read_summary(self) -> dict[str, Any]:
+        with reading(self.summary):
+            text = self.summary.read_text("utf-8")
+        try:
+            return dict(json.loads(text))
+        except (ValueError, TypeError):
+            raise InputError(f"{self.summary} is not a run's summary") from None
+
+    def read_metrics(self) -> Iterator[dict[str, Any]]:
+        """Each whole row. A run in progress may have written part of the last."""
+        with reading(self.metrics), self.metrics.open("rb") as file:
+            for number, line in enumerate(file, 1):
+                if line.endswith(b"\n"):
+                    try:
+                        yield json.loads(line)
+                    except ValueError:
+                        raise InputError(f"line {number} of {self.metrics} is not JSON") from None
+
+
+def _fresh_folder(parent: Path) -> Path:
+    parent.mkdir(exist_ok=True)
+    stamp = time.strftime("%Y%m%d-%H%M%S")
+    for attempt in itertools.count(1):
+        path = parent / (stamp if attempt == 1 else f"{stamp}-{attempt}")
+        try:
+            path.mkdir()
+        except FileExistsError:
+            continue
+        break
+    return path
