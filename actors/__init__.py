@@ -1,0 +1,1 @@
+"""Play: exploration, n-step transitions, evaluation and proof."""

@@ -1,0 +1,1 @@
+"""The games. Importing this package loads none of them."""

@@ -1,0 +1,1 @@
+"""Exact answers about PLE's game: whether a policy can crash, and whether a level can be survived."""
