@@ -1,0 +1,1 @@
+"""Store and sample transitions."""
