@@ -1,0 +1,1 @@
+"""Learn: networks, losses, target updates and weight export. Nothing here imports Ray."""
