@@ -1,0 +1,54 @@
+"""Train a policy. `flappy train`, `python -m distributed.launch` and `train.py` are this one command.
+
+Settings come from the game's defaults, then the recipe, then the file, then the flags. The defaults in brackets are
+those of the flappy game.
+"""
+
+import sys
+import time
+import traceback
+from collections.abc import Sequence
+from typing import NoReturn
+
+from distributed.stopping import Stop, exit_now, watch_signals
+from flappy_core.errors import FlappyError, report
+
+
+def main(arguments: Sequence[str] | None = None) -> NoReturn:
+    began = time.monotonic()
+    stop = watch_signals()  # before numpy starts its threads, which is why the other imports come later
+    try:
+        status = _run(sys.argv[1:] if arguments is None else arguments, stop, began)
+    except FlappyError as error:
+        status = report(error)
+    except SystemExit as finished:  # --help
+        status = int(finished.code or 0)
+    except Exception:
+        traceback.print_exc()
+        status = 1
+    exit_now(status)
+
+
+def _run(arguments: Sequence[str], stop: Stop, began: float) -> int:
+    from distributed.flags import Parser, given_settings
+    from distributed.layering import fields
+
+    parser = Parser("flappy train", __doc__)
+    parser.add_argument("--config", metavar="FILE", help="Read settings from a YAML file.")
+    parser.add_argument("--resume", metavar="RUN", help="Continue a run from its newest checkpoint.")
+    parser.add_settings(fields())
+    options = parser.parse(arguments)
+
+    from distributed.display import for_stdout
+    from distributed.settings_file import read_settings
+    from distributed.training import train
+
+    given = ({} if options.config is None else read_settings(options.config)) | given_settings(options)
+    display = for_stdout()
+    stop.last_words.append(display.close)
+    _, summary = train(given, options.resume, display, stop, began, owns_process=True)
+    return 128 + (stop.signal or 0) if summary["outcome"] == "interrupted" else 0
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,52 @@
+"""The Ray actors: each holds one role and passes calls to it."""
+
+import os
+from typing import Any
+
+import ray
+from threadpoolctl import threadpool_limits
+
+from distributed.roles import Role
+from distributed.runtime import invoke
+
+
+class Host:
+    def __init__(self, role: Role) -> None:
+        self._plan = role
+
+    def __repr__(self) -> str:
+        return self._plan.label
+
+    def start(self) -> dict[str, Any]:
+        """Apart from the constructor, so that a role that cannot be built reports why."""
+        if home := os.environ.get("FLAPPY_HOME"):
+            os.environ["HOME"] = home
+        if self._plan.kind == "evaluator":
+            os.nice(5)  # where cores are short, the learner comes first
+        self._role = self._plan.build()
+        threadpool_limits(1, "blas")
+        return {"pid": os.getpid(), "node": ray.util.get_node_ip_address()}
+
+    def call(self, method: str, *arguments: Any) -> Any:
+        answer = invoke(self._role, method, arguments)
+        return answer if len(answer) > 1 else answer[0]
+
+
+# The dashboard lists actors by class.
+class Actor(Host):
+    pass
+
+
+class ReplayShard(Host):
+    pass
+
+
+class Learner(Host):
+    pass
+
+
+class Evaluator(Host):
+    pass
+
+
+HOSTS = {"actor": Actor, "replay": ReplayShard, "learner": Learner, "evaluator": Evaluator}

@@ -1,0 +1,81 @@
+"""Runs each role as a named Ray actor. Payloads stay in Ray's object store and go from role to role by reference."""
+
+import time
+from collections.abc import Hashable, Sequence
+from contextlib import ExitStack
+from typing import Any
+
+import ray
+from ray.exceptions import GetTimeoutError, ObjectLostError, RayError, RayTaskError
+
+from distributed.on_ray.hosts import HOSTS
+from distributed.on_ray.placement import Placement
+from distributed.roles import Role
+from distributed.runtime import Payload, PayloadLostError, Reply, RoleDiedError, Runtime
+
+
+class RayRuntime(Runtime):
+    def __init__(self, placement: Placement, namespace: str, dashboard: str | None, cleanup: ExitStack) -> None:
+        self._placement, self._namespace, self._cleanup = placement, namespace, cleanup
+        self.parallelism, self.elastic, self.dashboard = placement.parallelism, not placement.local, dashboard
+        self._classes: dict[str, Any] = {kind: ray.remote(host) for kind, host in HOSTS.items()}
+        self._handles: dict[str, Any] = {}
+        self._pending: dict[Any, tuple[str, list[Payload]]] = {}
+
+    def start(self, role: Role) -> Hashable:
+        if role.name in self._handles:
+            ray.kill(self._handles.pop(role.name))
+            self._pending = {ref: call for ref, call in self._pending.items() if call[0] != role.name}
+        # Ray's own restarts are off: they bring a role back without its state, and its retries run a call twice.
+        # Task events are off too, since hundreds of calls a second would fill the dashboard's memory.
+        options = {"name": role.name, "namespace": self._namespace, "max_restarts": 0, "enable_task_events": False}
+        handle = self._classes[role.kind].options(**options, **self._placement.options(role)).remote(role)
+        self._handles[role.name] = handle
+        self._pending[ticket := handle.start.remote()] = role.name, []
+        return ticket
+
+    def call(self, name: str, method: str, arguments: Sequence[Any], payloads: int) -> Hashable:
+        refs = self._handles[name].call.options(name=method, num_returns=1 + payloads).remote(method, *arguments)
+        ticket, *outputs = refs if payloads else [refs]
+        self._pending[ticket] = name, outputs
+        return ticket
+
+    def wait(self, seconds: float) -> list[Reply]:
+        if not self._pending:
+            time.sleep(seconds)
+            return []
+        # The oldest ready call comes first, so each role's replies keep their order.
+        ready, _ = ray.wait(list(self._pending), timeout=seconds)
+        return [self._reply(ticket) for ticket in ready]
+
+    def _reply(self, ticket: Any) -> Reply:
+        _, payloads = self._pending.pop(ticket)
+        try:
+            return Reply(ticket, ray.get(ticket), payloads)
+        except RayError as error:
+            cause = error.cause if isinstance(error, RayTaskError) else error
+            if isinstance(cause, ObjectLostError):
+                return Reply(ticket, error=PayloadLostError())
+            return Reply(ticket, error=cause if isinstance(error, RayTaskError) else RoleDiedError(_why(error)))
+
+    def fetch(self, payload: Payload) -> bytes:
+        try:
+            data: Any = ray.get(payload, timeout=30)
+        except (RayError, GetTimeoutError) as error:
+            raise PayloadLostError from error
+        return data
+
+    def close(self) -> None:
+        if not self._placement.local:  # the cluster outlives the run
+            while self._handles:
+                ray.kill(self._handles.popitem()[1])
+        self._cleanup.close()
+
+
+def _why(error: RayError) -> str:
+    text = str(error).lower()
+    if "low on memory" in text:
+        return "Ray killed it because its node ran out of memory"
+    if "node" in text and ("node has died" in text or "node was terminated" in text or "node died" in text):
+        return "its node was lost"
+    return "its process died" if "died" in text or "unavailable" in text else str(error).splitlines()[0]

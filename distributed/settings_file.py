@@ -1,0 +1,75 @@
+"""Settings as YAML. Values stay text until their setting's type reads them, so `1e-4` and `010` mean what they say."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from distributed.layering import flatten
+from distributed.presets import Values
+from distributed.settings import PLACES, Settings
+from flappy_core.errors import InputError
+from flappy_core.files import reading
+
+
+class _Loader(yaml.SafeLoader):
+    """For an environment's arguments, which have no declared types: YAML that also takes `1e-4` for a number."""
+
+
+class _Dumper(yaml.SafeDumper):
+    pass
+
+
+for _kind in (_Loader, _Dumper):
+    _kind.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"^[-+]?[\d.]+[eE][-+]?\d+$"), "-+0123456789.")
+
+
+def read_settings(path: Path | str) -> Values:
+    with reading(path):
+        text = Path(path).expanduser().read_text("utf-8-sig")
+    try:
+        document = parse(text)
+        if not isinstance(document, dict | None):
+            raise InputError("expected lines of the form 'setting: value'")
+        return flatten(document or {})
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+
+
+def parse(text: str, typed: bool = False) -> Any:
+    try:
+        node = yaml.compose(text, _Loader)
+        return None if node is None else _value(node, typed, depth=0)
+    except yaml.MarkedYAMLError as error:
+        line = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
+        hint = " (indent with spaces, not tabs)" if "'\\t'" in str(error.problem) else ""
+        raise InputError(f"{line}{error.problem}{hint}") from None
+    except (yaml.YAMLError, RecursionError) as error:
+        raise InputError(f"not YAML ({str(error).splitlines()[0]})") from None
+
+
+def _value(node: yaml.Node, typed: bool, depth: int) -> Any:
+    if depth > 6:
+        raise InputError(f"line {node.start_mark.line + 1}: nested too deeply")
+    if not node.tag.startswith("tag:yaml.org,2002:") or "python" in node.tag:
+        raise InputError(f"line {node.start_mark.line + 1}: tags such as {node.tag} are not settings")
+    if isinstance(node, yaml.SequenceNode):
+        return [_value(item, typed, depth + 1) for item in node.value]
+    if isinstance(node, yaml.MappingNode):
+        mapping = {}
+        for key, item in node.value:
+            if (name := str(key.value)) in mapping:
+                raise InputError(f"line {key.start_mark.line + 1}: {name} is given twice")
+            mapping[name] = _value(item, typed or name in ("env_kwargs", "env-kwargs"), depth + 1)
+        return mapping
+    if node.tag.endswith(":null") or (typed and node.tag.endswith((":int", ":float", ":bool"))):
+        try:
+            return _Loader("").construct_object(node)
+        except (ValueError, KeyError):
+            pass
+    return node.value
+
+
+def settings_text(settings: Settings) -> str:
+    return yaml.dump(settings.model_dump(mode="json", exclude=set(PLACES)), Dumper=_Dumper, sort_keys=False)

@@ -1,0 +1,96 @@
+"""Ctrl-C, SIGTERM and SIGHUP for a command that owns its process.
+
+The signals are blocked and taken by one thread, so Ray's own handlers never see them. Ray's processes inherit the
+block: a signal to the whole process group leaves them running for the last checkpoint.
+"""
+
+import os
+import signal
+import sys
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import NoReturn
+
+SIGNALS = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP}
+_GRACE_SECONDS = 9.0
+
+
+class Stop:
+    """A request to end the run early."""
+
+    def __init__(self) -> None:
+        self.signal: int | None = None
+        self._hurried_at: float | None = None
+        self.without_waiting: Callable[[], None] | None = lambda: None
+        """While there is nothing to save, what to do before exiting on the spot."""
+        self.last_words: list[Callable[[], None]] = []
+
+    def request(self, number: int) -> None:
+        self.hurry()
+        self.signal = self.signal or number
+
+    def hurry(self) -> None:
+        """Start the clock by which the run has to have saved. A failure does this too."""
+        self._hurried_at = self._hurried_at or time.monotonic()
+
+    @property
+    def hurried(self) -> bool:
+        return self._hurried_at is not None
+
+    def seconds_since(self) -> float:
+        return time.monotonic() - self._hurried_at if self._hurried_at else 0.0
+
+
+def watch_signals() -> Stop:
+    """Call before any thread is started."""
+    stop = Stop()
+    blocked = signal.pthread_sigmask(signal.SIG_BLOCK, SIGNALS)
+    if "distributed.client" in sys.modules and not blocked >= SIGNALS:
+        # Beside Dask, importing `distributed` has already started threads. A new interpreter inherits the block.
+        os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:]])
+    wanted = SIGNALS - ({signal.SIGHUP} if signal.getsignal(signal.SIGHUP) is signal.SIG_IGN else set())  # nohup
+
+    def leave() -> NoReturn:
+        for words in stop.last_words:
+            with suppress(Exception):
+                words()
+        exit_now(128 + (stop.signal or 0))
+
+    def watch() -> None:
+        stop.request(signal.sigwait(wanted))
+        if (note := stop.without_waiting) is not None:
+            stop.last_words.insert(0, note)
+            leave()
+        threading.Timer(_GRACE_SECONDS, leave).start()
+        signal.sigwait({signal.SIGINT})
+        leave()
+
+    threading.Thread(target=watch, name="signals", daemon=True).start()
+    return stop
+
+
+def exit_now(status: int) -> NoReturn:
+    """End every process that this one started, then this one."""
+    import psutil
+
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(OSError, ValueError, RuntimeError):
+            stream.flush()
+    # Stopping them first keeps any from starting another, or from orphaning one, before the list is complete.
+    found: set[psutil.Process] = set()
+    while new := set(psutil.Process().children(recursive=True)) - found:
+        found |= new
+        for process in new:
+            with suppress(psutil.Error):
+                process.suspend()
+    for process in found:
+        with suppress(psutil.Error):
+            process.kill()
+    deadline = time.monotonic() + 0.7
+    for process in found:
+        with suppress(psutil.Error):
+            while process.status() != psutil.STATUS_ZOMBIE and time.monotonic() < deadline:
+                time.sleep(0.005)
+    os._exit(status)
