@@ -1,0 +1,43 @@
+"""Ape-X DQN on Ray. Importing this package registers its Gymnasium environments, and loads neither Ray nor torch."""
+
+import signal
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+# numpy starts threads as it loads. With signals blocked in those, `flappy train` can take them in a thread of its own.
+_mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT, signal.SIGTERM, signal.SIGHUP})
+try:
+    import gymnasium
+
+    from flappy_core.errors import FlappyError, InputError
+    from flappy_core.policy import Policy, load_policy
+finally:
+    signal.pthread_sigmask(signal.SIG_SETMASK, _mask)
+
+if TYPE_CHECKING:
+    from distributed.settings import Settings
+    from flappy_apex.evaluation import Scores, evaluate
+    from flappy_apex.runs import Run, train
+
+__all__ = ["FlappyError", "InputError", "Policy", "Run", "Scores", "Settings", "evaluate", "load_policy", "train"]
+
+_HOMES = {
+    "Settings": "distributed.settings",
+    "Run": "flappy_apex.runs",
+    "train": "flappy_apex.runs",
+    "Scores": "flappy_apex.evaluation",
+    "evaluate": "flappy_apex.evaluation",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)
+
+
+gymnasium.register(
+    "FlappyBird-PLE-v0",
+    entry_point="flappy_apex.environments:FlappyEnv",
+    vector_entry_point="flappy_apex.environments:FlappyVectorEnv",
+)

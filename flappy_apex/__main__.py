@@ -1,0 +1,3 @@
+from flappy_apex.cli import main
+
+main()

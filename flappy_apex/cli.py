@@ -1,0 +1,50 @@
+"""The `flappy` command. Each subcommand is a module that loads only when it is used."""
+
+import difflib
+import os
+import signal
+import sys
+from importlib import import_module, metadata
+from typing import NoReturn
+
+from flappy_core.errors import FlappyError, InputError, report
+
+COMMANDS = {
+    "train": "Train a policy, on Ray or in one process",
+    "evaluate": "Score a policy in fresh greedy games",
+    "prove": "Prove that a policy can never crash, or find a course on which it does",
+    "solve": "Say whether a level can be survived for ever, and find the narrowest gap that can",
+}
+
+
+def main() -> NoReturn:
+    if sys.argv[1:2] == ["train"]:
+        from distributed.launch import main as train
+
+        train(sys.argv[2:])
+    try:
+        status = run(sys.argv[1:])
+        sys.stdout.flush()
+    except FlappyError as error:
+        status = report(error)
+    except KeyboardInterrupt:
+        status = 128 + signal.SIGINT
+    except BrokenPipeError:
+        os._exit(128 + signal.SIGPIPE)
+    sys.exit(status)
+
+
+def run(arguments: list[str]) -> int:
+    """Any command but `train`, which needs the process to itself."""
+    command = arguments[0] if arguments else "--help"
+    if command in ("-h", "--help", "help"):
+        lines = [f"  {name:10}{purpose}" for name, purpose in COMMANDS.items()]
+        print("usage: flappy COMMAND [options]", "", *lines, "", "flappy COMMAND --help lists its options.", sep="\n")
+        return 0
+    if command == "--version":
+        print(f"flappy-apex {metadata.version('flappy-apex')}")
+        return 0
+    if command not in COMMANDS:
+        hints = difflib.get_close_matches(command, COMMANDS, n=1)
+        raise InputError(f"unknown command {command!r}. " + (f"Did you mean {hints[0]}?" if hints else "See --help."))
+    return import_module(f"flappy_apex.commands.{command}").run(arguments[1:])

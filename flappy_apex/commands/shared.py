@@ -1,0 +1,58 @@
+"""The arguments and the output that the commands have in common."""
+
+import json
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from distributed.flags import Parser
+from flappy_core.errors import InputError, printable
+
+LEVEL = ("width", "height", "pipe_gap")
+
+
+def policy_parser(command: str, description: str | None, prints_result: bool = True) -> Parser:
+    parser = Parser(f"flappy {command}", description)
+    parser.add_argument("policy", metavar="POLICY", help="A run folder or a policy file.")
+    if prints_result:
+        add_json(parser)
+    return parser
+
+
+def add_json(parser: Parser) -> None:
+    parser.add_argument("--json", action="store_true", help="Print the result as JSON.")
+
+
+def emit(as_json: bool, result: Any, *lines: str) -> None:
+    print(json.dumps(result) if as_json else "\n".join(map(printable, lines)))
+
+
+def beside(source: str, name: str) -> Path:
+    """Where a command's output goes by default: into the run folder, or next to the policy file."""
+    path = Path(source).expanduser()
+    return path / name if path.is_dir() else path.with_name(f"{path.stem}-{name}")
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        yield
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror or error}") from None
+
+
+@contextmanager
+def progress_bar(label: str) -> Iterator[Callable[[float], None]]:
+    """Gives a function to call with the share done. The bar shows only on a terminal."""
+    if not sys.stderr.isatty():
+        yield lambda _: None
+        return
+    from rich.console import Console
+    from rich.progress import Progress
+
+    with Progress(console=Console(stderr=True), transient=True) as bar:
+        task = bar.add_task(label, total=1.0)
+        yield lambda share: bar.update(task, completed=share)

@@ -1,0 +1,32 @@
+"""Say whether a perfect player can survive a level for ever, and find the narrowest gap that allows it."""
+
+from actors.games.settings import GameSettings
+from actors.proof.solve import narrowest_gap, survivable
+from distributed.flags import Parser, given_settings
+from distributed.layering import build
+from flappy_apex.commands.shared import LEVEL, add_json, emit
+from flappy_apex.evaluation import game_of
+from flappy_core.errors import InputError
+from flappy_core.policy import load_policy
+
+
+def run(arguments: list[str]) -> int:
+    parser = Parser("flappy solve", __doc__)
+    parser.add_argument("policy", nargs="?", metavar="POLICY", help="Take the level from this run or policy.")
+    add_json(parser)
+    parser.add_settings(LEVEL)
+    options = parser.parse(arguments)
+    given = given_settings(options)
+    game = game_of(load_policy(options.policy), given) if options.policy else build(GameSettings, given)
+    if game.kind != "flappy":
+        raise InputError(f"only PLE's game can be solved, and this policy plays {game.env}")
+    level = game.level
+    narrowest = narrowest_gap(level.width, level.height)
+    can = survivable(level)
+    emit(
+        options.json,
+        level._asdict() | {"survivable": can, "narrowest_gap": narrowest},
+        f"{level} {'can' if can else 'cannot'} be survived for ever.",
+        f"The narrowest gap that can is {narrowest}." if narrowest else "No gap on this screen can.",
+    )
+    return 0

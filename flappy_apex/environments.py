@@ -1,0 +1,131 @@
+"""The project's games as Gymnasium environments, single and natively vectorised."""
+
+from typing import Any, ClassVar
+
+import gymnasium
+import numpy as np
+from gymnasium.spaces import Box, Discrete
+from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector.utils import batch_space
+
+from actors.games.catalog import make_engine
+from actors.games.engine import Engine
+from actors.games.level import Course
+from actors.games.settings import GameSettings
+from distributed.layering import build
+from flappy_core.errors import InputError
+
+_METADATA = {"render_modes": [], "render_fps": 30}
+
+
+class _Games:
+    """What the single and the vector form share."""
+
+    def __init__(self, count: int, game: dict[str, Any]) -> None:
+        self.game, self.count = build(GameSettings, game), count
+        self._engine: Engine | None = None
+        self.observation_space = Box(*_bounds(self.game), dtype=np.float32)
+
+    @property
+    def engine(self) -> Engine:
+        if self._engine is None:
+            raise gymnasium.error.ResetNeeded("call reset() first")
+        return self._engine
+
+    def reset(self, rng: np.random.Generator, seeded: bool, options: dict[str, Any] | None) -> None:
+        """A seed gives a new game object; without one the bird keeps its velocity, as in PLE."""
+        options = options or {}
+        games = np.array(options.get("reset_mask", np.ones(self.count)), np.bool_)
+        if self._engine is None or seeded:
+            self._engine = make_engine(self.game, self.count, np.random.SeedSequence(rng.integers(2**63)))
+        else:
+            self._engine.reset(games)
+        if "gaps" in options or "velocity" in options:
+            level = self.game.level
+            if any(options.get(name, size) != size for name, size in level._asdict().items()):
+                raise InputError(f"this course is for another level than {level}")
+            self._engine.follow(Course(level, list(options.get("gaps", ())), options.get("velocity", 0)), games)
+
+    def actions(self, actions: Any, shape: tuple[int, ...]) -> np.ndarray:
+        array = np.asarray(actions)
+        if array.shape != shape or not ((array == 0) | (array == 1)).all():
+            raise InputError(f"an action is 0, or 1 to flap, in an array of shape {shape}; got {actions!r:.80}")
+        return array.astype(np.int64).reshape(-1)
+
+
+def _bounds(game: GameSettings) -> tuple[np.ndarray, np.ndarray]:
+    # Resets can compound an upward velocity without limit, so neither it nor y has a useful lower bound.
+    tops, lowest = game.level.tops, -(2.0**25)
+    pipe = [(0, 2 * game.width + 104), (0, tops[-1] + 1), (0, tops[-1] + game.pipe_gap)]
+    low, high = np.array([(lowest, game.height + 20), (lowest, 10), *pipe, *pipe], np.float32).T
+    return np.tile(low, game.frame_stack), np.tile(high, game.frame_stack)
+
+
+class FlappyEnv(gymnasium.Env[np.ndarray, Any]):
+    """PLE's Flappy Bird. Keywords are the game's settings, such as `width`, `pipe_gap` and `engine`."""
+
+    metadata = _METADATA
+    env: ClassVar[str] = "flappy"
+
+    def __init__(self, render_mode: str | None = None, **game: Any) -> None:
+        self._games = _Games(1, game | {"env": self.env})
+        self.observation_space, self.action_space = self._games.observation_space, Discrete(2)
+        self.render_mode = render_mode
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[np.ndarray, dict]:
+        super().reset(seed=seed)
+        self._games.reset(self.np_random, seed is not None, options)
+        return self._games.engine.observations[0].copy(), {}
+
+    def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict]:
+        engine = self._games.engine
+        step = engine.step(self._games.actions(action, ()))
+        return engine.observations[0].copy(), float(step.rewards[0]), bool(step.crashed[0]), False, {}
+
+
+class FlappyVectorEnv(VectorEnv):
+    """The vectorised engine itself. By default a finished game resets on its next step, as Gymnasium's own do."""
+
+    env: ClassVar[str] = "flappy"
+
+    def __init__(
+        self,
+        num_envs: int = 1,
+        max_episode_steps: int | None = None,
+        autoreset_mode: AutoresetMode | str = AutoresetMode.NEXT_STEP,
+        render_mode: str | None = None,
+        **game: Any,
+    ) -> None:
+        self._games = _Games(num_envs, game | {"env": self.env})
+        self.num_envs, self.render_mode, self._limit = num_envs, render_mode, max_episode_steps or np.inf
+        self._mode = AutoresetMode(autoreset_mode)
+        self.metadata = _METADATA | {"autoreset_mode": self._mode}
+        self.single_observation_space, self.single_action_space = self._games.observation_space, Discrete(2)
+        self.observation_space = batch_space(self.single_observation_space, num_envs)
+        self.action_space = batch_space(self.single_action_space, num_envs)
+        self._lengths, self._ended = np.zeros(num_envs, np.int64), np.zeros(num_envs, np.bool_)
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[np.ndarray, dict]:
+        super().reset(seed=seed)
+        self._games.reset(self.np_random, seed is not None, options)
+        games = (options or {}).get("reset_mask", slice(None))
+        self._lengths[games], self._ended[games] = 0, False
+        return self._games.engine.observations.copy(), {}
+
+    def step(self, actions: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, dict]:
+        engine, waiting = self._games.engine, self._ended
+        actions = self._games.actions(actions, (self.num_envs,))
+        self._lengths += 1
+        if self._mode is AutoresetMode.NEXT_STEP and waiting.any():
+            step = engine.step_or_reset(actions, waiting)
+            self._lengths[waiting] = 0
+        else:
+            step = engine.step(actions)
+        rewards, crashed, cut = step.rewards.copy(), step.crashed.copy(), self._lengths >= self._limit
+        self._ended, info = crashed | cut, {}
+        if self._mode is AutoresetMode.SAME_STEP and self._ended.any():
+            info = {"final_obs": engine.observations.copy(), "_final_obs": self._ended.copy()}
+            info |= {"final_info": {}, "_final_info": self._ended.copy()}
+            engine.reset(self._ended)
+            self._lengths[self._ended] = 0
+        return engine.observations.copy(), rewards, crashed, cut, info

@@ -1,0 +1,82 @@
+"""Scores a saved policy."""
+
+from collections.abc import Callable, Generator
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+
+from actors.games.catalog import make_engine, protocol
+from actors.games.level import Course
+from actors.games.settings import GameSettings
+from actors.scoring import play_games
+from distributed.layering import build
+from flappy_core.errors import InputError
+from flappy_core.policy import Policy, load_policy
+
+T = TypeVar("T")
+
+_MOST_EPISODES = 1_000_000
+
+
+@dataclass(frozen=True)
+class Scores:
+    mean: float
+    std: float
+    median: float
+    min: float
+    max: float
+    episodes: int
+    crashes: int
+    """Games that the game itself ended, before any limit."""
+
+
+def game_of(policy: Policy, changes: dict[str, Any]) -> GameSettings:
+    """The game that a policy is scored on: real PLE only when asked for, and none of training's changing levels."""
+    training_only = ("engine", "widths", "heights", "pipe_gaps", "level_step", "curriculum_steps")
+    return build(GameSettings, {k: v for k, v in policy.game.items() if k not in training_only} | changes)
+
+
+def finish(work: Generator[float, None, T], progress: Callable[[float], None] | None = None) -> T:
+    """Run work that yields its progress to its end."""
+    try:
+        while True:
+            share = next(work)
+            if progress:
+                progress(share)
+    except StopIteration as finished:
+        return finished.value
+
+
+def evaluate(
+    policy: Policy | Path | str,
+    episodes: int | None = None,
+    seed: int = 0,
+    *,
+    max_score: float | None = None,
+    max_steps: int | None = None,
+    course: Course | Path | str | None = None,
+    progress: Callable[[float], None] | None = None,
+    **game: Any,
+) -> Scores:
+    """Play greedy games, 100 by default. Keywords such as `engine` and `pipe_gap` change the policy's own game."""
+    policy = policy if isinstance(policy, Policy) else load_policy(policy)
+    if course is not None:
+        course = course if isinstance(course, Course) else Course.load(course)
+        if clash := [name for name in game if name in course.level._fields]:
+            raise InputError(f"a course has its own level, so leave out {', '.join(clash)}")
+        game |= course.level._asdict()
+    episodes = (1 if course else 100) if episodes is None else episodes
+    if not 1 <= episodes <= _MOST_EPISODES:
+        raise InputError(f"episodes ({episodes:,}) must be from 1 to {_MOST_EPISODES:,}")
+    settings = game_of(policy, game)
+    limits = protocol(settings)
+    with closing(make_engine(settings, episodes, np.random.SeedSequence(seed))) as engine:
+        if (shown := engine.observations.shape[1]) != policy.layers[0].inputs:
+            raise InputError(f"the policy takes {policy.layers[0].inputs} values, and this game shows {shown}")
+        if course:
+            engine.follow(course)
+        max_score = max_score or (None if max_steps else limits.max_score)
+        return Scores(**finish(play_games(policy, engine, max_score, max_steps or limits.max_steps), progress))

@@ -1,0 +1,89 @@
+"""Trains from Python."""
+
+import os
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from distributed import training
+from distributed.display import Display, for_stdout
+from distributed.layering import flatten
+from distributed.settings import Settings
+from distributed.settings_file import read_settings
+from distributed.stopping import Stop
+from flappy_core.policy import Policy, load_policy
+from flappy_core.run_folder import RunFolder
+
+
+@dataclass(frozen=True)
+class Run(os.PathLike[str]):
+    """A finished run. It can stand wherever the path of a run folder can."""
+
+    path: Path
+    outcome: str
+    best_score: float | None
+    summary: dict[str, Any] = field(repr=False)
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+    @property
+    def policy(self) -> Policy:
+        return load_policy(self.path)
+
+    def metrics(self) -> list[dict[str, Any]]:
+        return list(RunFolder(self.path).read_metrics())
+
+
+def train(
+    settings: Settings | None = None,
+    /,
+    *,
+    config: Path | str | None = None,
+    resume: Run | Path | str | None = None,
+    quiet: bool = False,
+    **values: Any,
+) -> Run:
+    """Train until the goal or a budget is met.
+
+    Keywords are settings, with a section as a dictionary: `train(actors=4, replay={"capacity": 200_000})`. They
+    override `settings`, which overrides the file `config`. Inside an open Ray session it uses that session and leaves
+    it running. Raises `InputError` for bad settings and `FlappyError` for a failed run; Ctrl-C saves first.
+    """
+    given = {} if config is None else read_settings(config)
+    given |= {} if settings is None else flatten(settings.model_dump(exclude_unset=True))
+    given |= flatten({name: os.fspath(v) if isinstance(v, os.PathLike) else v for name, v in values.items()})
+    stop = Stop()
+    with _saving_on_ctrl_c(stop):
+        display = Display() if quiet else for_stdout()
+        path, summary = training.train(given, None if resume is None else os.fspath(resume), display, stop)
+    if summary["outcome"] == "interrupted":
+        raise KeyboardInterrupt
+    return Run(path.absolute(), summary["outcome"], summary["best_score"], summary)
+
+
+@contextmanager
+def _saving_on_ctrl_c(stop: Stop) -> Iterator[None]:
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+
+    def interrupted(number: int, _: Any) -> None:
+        if stop.signal is not None:
+            raise KeyboardInterrupt
+        stop.request(number)
+
+    # Ray replaces the handler of SIGTERM, so that one is put back too.
+    before = {
+        signal.SIGTERM: signal.getsignal(signal.SIGTERM),
+        signal.SIGINT: signal.signal(signal.SIGINT, interrupted),
+    }
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler if handler is not None else signal.SIG_DFL)
