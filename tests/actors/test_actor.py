@@ -1,0 +1,121 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from actors import actor as actor_module
+from actors.actor import Actor
+from actors.exploration import epsilon
+from actors.games.flappy import FlappyEngine
+from actors.games.level import Level
+from actors.games.settings import GameSettings
+from actors.settings import ActorSettings, ExplorationSettings
+from flappy_core.codec import pack
+from flappy_core.messages import ACTION, DISCOUNT, RETURN, Progress, Transitions
+from flappy_core.policy import Layer, Policy
+from tests.support import CountingEngine, random_policy, seed
+
+GREEDY = ExplorationSettings(base=0)
+# Q is the step's number for action 1, and -1 for action 0.
+STEP_VALUES = Policy((Layer.of([[0, 0, -1], [0, 1, 0]]),)).pack()
+
+
+def counted(lengths, steps, messages=1, **settings):
+    """Transitions, priorities and reports from an actor on counting games."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(actor_module, "make_engine", lambda *_, **__: CountingEngine(lengths))
+        place = {"index": 0, "actors": 1, "games": len(lengths), "steps": steps, "seed": seed()}
+        actor = Actor(GameSettings(), ActorSettings(**{"discount": 0.5} | settings), GREEDY, **place)
+    reports, payloads = zip(*(actor.play(STEP_VALUES, Progress()) for _ in range(messages)), strict=True)
+    sent = [Transitions.unpack(payload) for payload in payloads]
+    return np.concatenate([t.rows for t in sent]), np.concatenate([t.priorities for t in sent]), reports
+
+
+def flappy_actor(index=0, exploration=GREEDY, games=16, steps=200, game=None, **settings):
+    place = {"index": index, "actors": 8, "games": games, "steps": steps, "seed": seed(index)}
+    return Actor(GameSettings(**game or {}), ActorSettings(**settings), exploration, **place)
+
+
+def rows_of(actor, policy=None, progress=Progress(), starts=None):  # noqa: B008
+    return Transitions.unpack(actor.play((policy or random_policy()).pack(), progress, starts)[1]).rows
+
+
+@pytest.mark.parametrize("length", [1, 2, 3, 4])
+def test_every_step_of_an_episode_gives_one_transition(length):
+    rows, _, _ = counted([length], steps=12, n_step=3)
+    assert rows[:, :2].tolist() == [[step // length, step % length] for step in range(12)]
+
+
+def test_returns_worked_out_by_hand():
+    rows, priorities, _ = counted([4], steps=4, n_step=3)
+    assert rows[:, RETURN].tolist() == [1 + 2 / 2 + 3 / 4, 2 + 3 / 2 + 4 / 4, 3 + 4 / 2, 4]
+    assert rows[:, DISCOUNT].tolist() == [1 / 8, 0, 0, 0]
+    assert rows[:, ACTION].tolist() == [1] * 4
+    assert priorities.tolist() == [2.75 + 3 / 8 - 0, 4.5 - 1, 5 - 2, 4 - 3]
+
+
+def test_a_tail_cut_by_the_time_limit_carries_its_own_discount_and_last_observation():
+    rows, priorities, _ = counted([99], steps=4, n_step=3, time_limit=4)
+    assert rows[:, DISCOUNT].tolist() == [1 / 8, 1 / 8, 1 / 4, 1 / 2]
+    assert rows[:, 2:4].tolist() == [[0, 3], [0, 4], [0, 4], [0, 4]]
+    assert priorities[-1] == 4 + 4 / 2 - 3
+
+
+@given(
+    lengths=st.lists(st.integers(1, 9), min_size=1, max_size=4),
+    n=st.integers(1, 6),
+    steps=st.integers(1, 7),
+    limit=st.integers(1, 10),
+)
+def test_transitions_match_a_naive_assembly_and_never_mix_episodes(lengths, n, steps, limit):
+    rows, _, _ = counted(lengths, steps, messages=3, n_step=n, time_limit=limit)
+    expected = []
+    for time in range(3 * steps):
+        for game, length in enumerate(lengths):
+            episode, step = divmod(time, min(length, limit))
+            last = min(step + n, length, limit)
+            total = sum((t + 1) * 0.5 ** (t - step) for t in range(step, last))
+            name = 1000 * game + episode
+            expected.append([name, step, name, last, 1, total, 0 if last == length else 0.5 ** (last - step)])
+    assert rows.tolist() == expected
+
+
+def test_reports_count_whole_episodes():
+    _, _, (report,) = counted([4, 3], steps=8, n_step=1)
+    assert (report.transitions, report.episodes, report.score_sum, report.length_sum) == (16, 4, 2 * 10 + 2 * 6, 14)
+
+
+def test_the_ladder_gives_each_actor_its_own_epsilon():
+    rates = [epsilon(ExplorationSettings(base=0.4, spread=7), index, 8, Progress()) for index in range(8)]
+    assert rates == pytest.approx([0.4 ** (1 + index) for index in range(8)])
+
+
+@pytest.mark.parametrize(
+    ("settings", "progress", "expected"),
+    [
+        ({"schedule": "exponential", "decay": 0.5}, Progress(3, 100), 0.125),
+        ({"schedule": "exponential", "decay": 0.5}, Progress(30, 0), 0.05),
+        ({"schedule": "linear", "end": 0, "horizon": 10, "unit": "episodes"}, Progress(999, 4), 0.6),
+        ({"schedule": "linear", "end": 0.2, "horizon": 10}, Progress(11, 0), 0.2),
+    ],
+)
+def test_schedules_follow_the_whole_runs_counts(settings, progress, expected):
+    assert epsilon(ExplorationSettings(**settings), 5, 8, progress) == pytest.approx(expected)
+
+
+def test_an_actor_explores_at_its_rate():
+    rows = rows_of(flappy_actor(exploration=ExplorationSettings(base=0.4), games=64))
+    assert (rows[:, ACTION] != random_policy()(rows[:, :8])).mean() == pytest.approx(0.2, abs=0.015)
+
+
+def test_actors_get_different_pipes():
+    first, second = (rows_of(flappy_actor(index, steps=1))[:, 3] for index in (0, 1))
+    assert (first != second).mean() > 0.8
+    assert len(set(first)) > 10
+
+
+def test_a_share_of_the_games_rehearse_from_given_states():
+    state = FlappyEngine(Level(), 1, seed()).state
+    state[0, 3] = 123.5  # no played state has a fraction
+    rows = rows_of(flappy_actor(rehearsal=0.25), starts=pack(state)).reshape(200, 16, -1)
+    assert (rows[:, :, 0] % 1 == 0.5).any(0).tolist() == [True] * 4 + [False] * 12

@@ -1,0 +1,285 @@
+import numpy as np
+import pytest
+import torch
+from torch.nn import functional
+
+from actors import actor as actor_module
+from actors.actor import Actor
+from actors.games.features import identity
+from actors.games.settings import GameSettings
+from actors.settings import ActorSettings, ExplorationSettings
+from flappy_core.codec import unpack
+from flappy_core.errors import DivergedError, InputError
+from flappy_core.messages import Priorities, Progress, Sample, Transitions
+from flappy_core.policy import Layer, Policy
+from flappy_core.task import Task
+from learner.heads import Batch, CategoricalLoss, DuelingHead, QLoss
+from learner.learner import Learner, importance_weights
+from learner.settings import LearnerSettings, NetworkSettings
+from replay_server.shard import Shard
+from tests.support import CountingEngine, seed
+
+CPU = torch.device("cpu")
+GRID_TASK = Task(Layer.of(np.random.default_rng(0).normal(size=(20, 5)), -1.5, 2), actions=3, grid=(5, 4))
+NETWORKS = [
+    {},
+    {"dueling": "none", "activation": "hardtanh"},
+    {"dueling": "max", "activation": "relu6", "layers": (8, 5, 7)},
+    {"layers": ()},
+    {"atoms": 7},
+    {"atoms": 7, "dueling": "max"},
+    {"atoms": 7, "dueling": "none", "noise": 0.5},
+    {"noise": 0.5},
+    {"convolutions": (3, 4), "split_streams": True, "layers": (6,)},
+    {"convolutions": (3,), "noise": 0.5, "atoms": 3},
+]
+
+
+def make(task=GRID_TASK, network=None, device="cpu", beta=0.4, **settings):
+    network = NetworkSettings(**{"layers": (8, 8)} | (network or {}))
+    return Learner(
+        task, network, LearnerSettings(**{"batch_size": 16} | settings), beta=beta, device=device, seed=seed()
+    )
+
+
+def random_sample(batches=1, size=16, number=0):
+    rng = np.random.default_rng(number)
+    rows = np.float32(rng.normal(size=(batches, size, 11)) * 2)
+    rows[..., -3], rows[..., -1] = rng.integers(3, size=rows.shape[:2]), rng.choice([0, 0.9], rows.shape[:2])
+    keys = np.arange(batches * size).reshape(batches, size)
+    return Sample(0, keys, np.float32(rng.uniform(0.1, 1, keys.shape)), rows)
+
+
+def tensors(learner):
+    return unpack(learner.get_state())["tensors"]
+
+
+@pytest.mark.parametrize(
+    ("settings", "errors", "slopes", "losses"),
+    [
+        ({"double": True}, [0.5, 3.0], [0.5, 1.0], [0.125, 2.5]),
+        ({"double": False}, [-2.0, 3.0], [-1.0, 1.0], [1.5, 2.5]),
+        ({"double": True, "loss": "squared"}, [0.5, 3.0], [1.0, 6.0], [0.25, 9.0]),
+    ],
+)
+def test_loss_worked_out_by_hand(settings, errors, slopes, losses):
+    # First: action 1 is worth 2.5, pays 1, and leads where the online net prefers action 0, which the target values
+    # at 2 (its own best is 7). Second: action 0 is worth -2, and crashes for -5.
+    online = torch.tensor([[9.0, -2.0, 4.0, 0.0], [2.5, 9.0, 3.0, 1.0]])
+    target = torch.tensor([[2.0, 50.0], [7.0, 60.0]])
+    taken, weights = torch.tensor([[0.0, 1.0], [1.0, 0.0]]), torch.tensor([0.5, 0.25])
+    loss = QLoss(LearnerSettings(**settings))
+    fit = loss.fit(online, target, Batch(None, taken, torch.tensor([1.0, -5.0]), torch.tensor([0.5, 0.0]), weights))
+    assert fit.errors.tolist() == errors
+    assert loss.losses(fit.errors).tolist() == losses
+    assert fit.gradient.tolist() == [[0, slopes[1] * 0.25], [slopes[0] * 0.5, 0]]
+
+
+@pytest.mark.parametrize(("kind", "expected"), [("mean", [9, 11]), ("max", [8, 10])])
+def test_dueling_heads_worked_out_by_hand(kind, expected):
+    head = DuelingHead(NetworkSettings(dueling=kind), 2, CPU)
+    assert head.forward(torch.tensor([[10.0], [1.0], [3.0]]))[:, 0].tolist() == expected
+
+
+def test_categorical_projection_worked_out_by_hand():
+    loss = CategoricalLoss(LearnerSettings(), NetworkSettings(atoms=3, value_min=-1, value_max=1), CPU)
+    probabilities = torch.tensor([[0.5, 0.25, 0.25]] * 3).T
+    projected = loss.project(probabilities, torch.tensor([0.5, -9.0, 0.0]), torch.tensor([0.5, 0.0, 1.0]))
+    assert projected.T.tolist() == [[0, 0.625, 0.375], [1, 0, 0], [0.5, 0.25, 0.25]]
+
+
+def test_importance_weights_worked_out_by_hand():
+    assert importance_weights(torch.tensor([0.01, 0.04, 0.16]), 0.5).tolist() == pytest.approx([1, 0.5, 0.25])
+
+
+def taped_outputs(parameters, noise, network, features):
+    """The same network written with torch's own layers: (N, actions, atoms)."""
+    if network.noise:
+        means, scales = parameters.chunk(2)
+        parameters = means + scales * noise
+    rest = [parameters]
+
+    def take(*shape):
+        part, rest[0] = rest[0][: np.prod(shape)], rest[0][np.prod(shape) :]
+        return part.view(shape)
+
+    def linear(x, units):
+        matrix = take(units, x.shape[1] + 1)
+        return functional.linear(x, matrix[:, :-1], matrix[:, -1])
+
+    activation, x = getattr(functional, network.activation), features.view(-1, 1, 5, 4)
+    for channels in network.convolutions:
+        padded = functional.pad(x, (0, x.shape[3] % 2, 0, x.shape[2] % 2))
+        x = activation(functional.conv2d(padded, take(channels, x.shape[1], 2, 2), take(channels), stride=2))
+    x = x.flatten(1)
+    for depth, units in enumerate(network.layers, 1):
+        x = activation(linear(x, units * (2 if network.split_streams and depth == len(network.layers) else 1)))
+    if network.dueling == "none":
+        return linear(x, 3 * network.atoms).view(len(x), 3, -1)
+    value_inputs, advantage_inputs = x.chunk(2, dim=1) if network.split_streams else (x, x)
+    value, advantages = (
+        linear(value_inputs, network.atoms),
+        linear(advantage_inputs, 3 * network.atoms).view(len(x), 3, -1),
+    )
+    centre = advantages.mean(1, keepdim=True) if network.dueling == "mean" else advantages.amax(1, keepdim=True)
+    return value[:, None] + advantages - centre
+
+
+def features_of(observations):
+    layer = GRID_TASK.features
+    return torch.tensor(np.clip(observations @ layer.matrix[:, :-1].T + layer.matrix[:, -1], layer.low, layer.high))
+
+
+@pytest.mark.parametrize("network", NETWORKS)
+@pytest.mark.parametrize("settings", [{}, {"double": False, "loss": "squared", "amsgrad": True, "weight_decay": 0.1}])
+def test_updates_equal_autograd_with_torchs_adam(network, settings):
+    learner = make(network=network, final_rate_share=1, learning_rate=0.01, target_rate=0.3, **settings)
+    network, settings = learner._network, learner._settings
+    draws, draw = [], learner._draw_noise
+    learner._draw_noise = lambda: draws.append(draw()) or draws[-1]
+    online = torch.tensor(tensors(learner)["online"], requires_grad=True)
+    target, sample = online.detach().clone(), random_sample(batches=6)
+    report, _, priorities = learner.train(6, Progress(), sample.pack())
+
+    optimiser = torch.optim.AdamW([online], 0.01, weight_decay=settings.weight_decay, amsgrad=settings.amsgrad)
+    support, errors, losses = torch.linspace(-5, 5, network.atoms), [], []
+    weights = torch.tensor(sample.probabilities**-0.4 / (sample.probabilities**-0.4).max())
+    for rows, weight, noise in zip(sample.rows, weights, draws, strict=True):
+        noise = [None, None] if noise is None else noise.clone()
+        actions, returns, discounts = torch.tensor(rows[:, -3:]).T
+        predicted = taped_outputs(online, noise[0], network, features_of(rows[:, :4]))[range(16), actions.long()]
+        with torch.no_grad():
+            later = taped_outputs(target, noise[1], network, features_of(rows[:, 4:8]))
+            chooser = taped_outputs(online, noise[0], network, features_of(rows[:, 4:8])) if settings.double else later
+            later = later[
+                range(16), (chooser[..., 0] if network.atoms == 1 else chooser.softmax(2) @ support).argmax(1)
+            ]
+        if network.atoms == 1:
+            wanted = returns + discounts * later[:, 0]
+            measure = functional.huber_loss if settings.loss == "huber" else functional.mse_loss
+            each, error = measure(predicted[:, 0], wanted, reduction="none"), predicted[:, 0] - wanted
+        else:
+            moved = (returns[:, None] + discounts[:, None] * support).clamp(-5, 5)
+            nearness = (1 - (moved[:, None] - support[:, None]).abs() / (support[1] - support[0])).clamp(min=0)
+            wanted = (nearness * later.softmax(1)[:, None]).sum(2)
+            each = error = functional.kl_div(predicted.log_softmax(1), wanted, reduction="none").sum(1)
+        optimiser.zero_grad()
+        (loss := (each * weight).mean()).backward()
+        optimiser.step()
+        target = 0.7 * target + 0.3 * online.detach()
+        errors.append(error.detach().abs())
+        losses.append(loss.item())
+
+    # Adam turns a gradient that is zero but for rounding into a full step, and dueling heads have such gradients.
+    real = optimiser.state[online]["exp_avg_sq"].numpy() > 1e-14
+    assert real.mean() > 0.3
+    np.testing.assert_allclose(tensors(learner)["online"][real], online.detach()[real], atol=3e-4)
+    np.testing.assert_allclose(tensors(learner)["target"][real], target[real], atol=3e-4)
+    np.testing.assert_allclose(Priorities.unpack(priorities).priorities, torch.cat(errors), atol=2e-3)
+    assert report.loss == pytest.approx(np.mean(losses), rel=1e-3)
+
+
+@pytest.mark.parametrize("network", NETWORKS)
+def test_the_exported_policy_gives_torchs_values(network):
+    learner = make(network=network, average_rate=1)
+    learner.train(3, Progress(), random_sample(batches=3).pack())
+    policy, network = Policy.unpack(learner.policy()), learner._network
+    observations = np.float32(np.random.default_rng(1).normal(size=(203, 4)))
+    outputs = taped_outputs(torch.tensor(tensors(learner)["online"]), 0, network, features_of(observations))
+    expected = outputs[..., 0] if network.atoms == 1 else outputs.softmax(2) @ torch.linspace(-5, 5, network.atoms)
+    np.testing.assert_allclose(policy.values(observations).T, expected, atol=1e-5)
+    assert (policy(observations) == expected.argmax(1).numpy()).mean() > 0.99
+    assert (policy.updates, policy.noise) == (3, ())
+    assert bool(Policy.unpack(learner.weights()).noise) == bool(network.noise)
+
+
+@pytest.mark.parametrize(
+    ("unit", "episodes", "copied"), [("updates", [0] * 6, [3, 6]), ("episodes", [0, 2, 3, 4, 5, 7], [3, 6])]
+)
+def test_a_hard_update_copies_once_a_period(unit, episodes, copied):
+    learner, changes = make(target_update="hard", target_period=3, target_unit=unit), []
+    for number, count in enumerate(episodes, 1):
+        before = tensors(learner)
+        learner.train(1, Progress(0, count), random_sample().pack())
+        after = tensors(learner)
+        if (after["target"] != before["target"]).any():
+            changes.append(number)
+            np.testing.assert_allclose(after["target"], (after if unit == "updates" else before)["online"], atol=1e-7)
+    assert changes == copied
+
+
+def test_the_learning_rate_falls_linearly_then_stays():
+    learner = make(learning_rate=0.01, decay_updates=4, final_rate_share=0.2)
+    rates = [learner.train(2, Progress(), random_sample(batches=2).pack())[0].learning_rate for _ in range(3)]
+    assert rates == pytest.approx([0.006, 0.002, 0.002])
+
+
+def test_the_kept_policy_is_a_running_average():
+    learner, online = make(average_rate=0.25), []
+    for _ in range(5):
+        learner.train(1, Progress(), random_sample().pack())
+        online.append(tensors(learner)["online"])
+    np.testing.assert_allclose(tensors(learner)["average"], 0.75 * np.mean(online[:4], 0) + 0.25 * online[4], atol=1e-6)
+
+
+def learn_from(transitions, task, rounds, network=None):
+    learner = make(
+        task, network, beta=1, batch_size=64, learning_rate=0.01, decay_updates=50 * rounds, final_rate_share=0.01
+    )
+    shard = Shard(10_000, transitions.rows.shape[1], 0.6, 0, seed())
+    shard.insert(transitions.pack())
+    for _ in range(rounds):
+        before = shard.report().mass
+        assert shard.update(learner.train(50, Progress(), shard.sample(50, 64, 1.0)[1])[2]).mass != before
+    return Policy.unpack(learner.policy())
+
+
+@pytest.mark.parametrize("network", [{}, {"dueling": "max"}, {"atoms": 41}])
+def test_recovers_the_values_of_a_small_mdp(network):
+    # A chain of three. Stopping pays 1, 0 and 0.5; going on pays nothing until it leaves the last state, for 3 or 1.
+    here = np.eye(3)
+    stops = [[*here[s], *here[s], 0, pay, 0] for s, pay in enumerate([1, 0, 0.5])]
+    moves = [[*here[s], *here[s + 1], 1, 0, 0.5] for s in (0, 1)]
+    exits = [[*here[2], *here[2], 1, pay, 0] for pay in (2.5, 1.5)]
+    rows = np.float32(stops + moves + exits)
+    policy = learn_from(
+        Transitions(rows, np.ones(7, np.float32)), Task(identity(3), 2), 30, network | {"layers": (32,)}
+    )
+    np.testing.assert_allclose(policy.values(np.float32(here)), [[1, 0, 0.5], [0.5, 1, 2]], atol=0.06)
+
+
+def test_a_time_limit_is_not_a_crash(monkeypatch):
+    monkeypatch.setattr(actor_module, "make_engine", lambda *_, **__: CountingEngine([10**9], lambda t: 1 + 0 * t))
+    place = {"index": 0, "actors": 1, "games": 1, "steps": 200, "seed": seed()}
+    actor = Actor(GameSettings(), ActorSettings(discount=0.8, time_limit=4), ExplorationSettings(base=1), **place)
+    task = Task(Layer.of([[0, 0, 1]]), 2)
+    transitions = Transitions.unpack(actor.play(make(task).weights(), Progress())[1])
+    assert learn_from(transitions, task, 20, {"layers": (64,)}).values(np.zeros((1, 2), np.float32)) == pytest.approx(
+        5, abs=0.05
+    )
+
+
+def test_a_non_finite_loss_is_an_error():
+    sample = random_sample()
+    sample.rows[0, 0, -2] = np.inf
+    with pytest.raises(DivergedError, match="no longer finite"):
+        make().train(1, Progress(), sample.pack())
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="this machine has a GPU")
+def test_cuda_without_a_gpu_is_an_error():
+    with pytest.raises(InputError, match="no CUDA GPU"):
+        make(device="cuda")
+    assert make(device="auto").device == CPU
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+@pytest.mark.parametrize("network", NETWORKS)
+def test_a_gpu_gives_the_cpus_errors_and_a_state_that_the_cpu_takes(network):
+    on_gpu, on_cpu = make(network=network, device="cuda"), make(network=network)
+    for number in range(3):
+        sample = random_sample(batches=4, number=number).pack()
+        ours, theirs = (Priorities.unpack(learner.train(4, Progress(), sample)[2]) for learner in (on_gpu, on_cpu))
+        np.testing.assert_allclose(ours.priorities, theirs.priorities, atol=5e-3)
+    on_cpu.set_state(on_gpu.get_state())
+    assert on_cpu.get_state() == on_gpu.get_state()

@@ -1,0 +1,71 @@
+import importlib.metadata
+import os
+import shutil
+import site
+import sys
+import tomllib
+import venv
+from pathlib import Path
+
+import pytest
+
+from tests.support import ROOT, TINY, flags, run, summary_of
+
+PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
+PACKAGES = PROJECT["tool"]["setuptools"]["packages"]
+
+
+def test_every_package_is_listed():
+    tops = {package.partition(".")[0] for package in PACKAGES}
+    found = {".".join(path.relative_to(ROOT).parent.parts) for top in tops for path in (ROOT / top).rglob("*.py")}
+    assert found == set(PACKAGES)
+
+
+@pytest.fixture(scope="module")
+def wheel(tmp_path_factory):
+    source = tmp_path_factory.mktemp("source")
+    for name in {package.partition(".")[0] for package in PACKAGES}:
+        shutil.copytree(ROOT / name, source / name, ignore=shutil.ignore_patterns("__pycache__"))
+    for name in ("pyproject.toml", "README.md", "LICENSE"):
+        shutil.copy(ROOT / name, source)
+    run([sys.executable, "-m", "build", "--wheel", "--no-isolation", source])
+    return next(source.glob("dist/*.whl"))
+
+
+@pytest.fixture
+def elsewhere(tmp_path, wheel):
+    """A new environment with the wheel installed. It borrows the dependencies, but not the checkout's editable install."""
+    venv.create(tmp_path / "env")
+    python = tmp_path / "env/bin/python"
+    run([sys.executable, "-m", "pip", "--python", python, "install", "--no-deps", "--no-index", wheel])
+    packages = next(tmp_path.glob("env/lib/*/site-packages"))
+    (packages / "dependencies.pth").write_text(site.getsitepackages()[0])
+    return python, packages
+
+
+def test_the_wheel_trains_from_another_folder_with_no_display(elsewhere):
+    python, packages = elsewhere
+    bare = {name: value for name, value in os.environ.items() if name not in ("DISPLAY", "PYTHONPATH")}
+    assert run([python, "-c", "import learner; print(learner.__file__)"], env=bare).stdout.startswith(str(packages))
+    run([python.with_name("flappy"), "train", *flags(TINY), "--run-dir", "run"], env=bare)
+    assert summary_of("run")["updates"] == 40
+    assert "mean" in run([python.with_name("flappy"), "evaluate", "run"], env=bare).stdout
+
+
+def test_shares_no_name_with_dask_and_both_work_in_one_folder(elsewhere):
+    dask = ROOT / ".venv" / "dask"
+    if not dask.is_dir():
+        pytest.skip("`make setup-ci` puts Dask into .venv/dask")
+    (theirs,) = importlib.metadata.distributions(name="distributed", path=[str(dask)])
+    their_names = {Path(file.parts[1]).stem for file in theirs.files if file.parts[0] == "distributed"}
+    our_names = {path.stem for path in (ROOT / "distributed").iterdir()}
+    assert "scheduler" in their_names and their_names & our_names <= {"__pycache__"}
+
+    python, packages = elsewhere
+    shutil.copytree(dask, packages, dirs_exist_ok=True)
+    client = (
+        "import distributed as d; print(d.Client(processes=False, dashboard_address=None).submit(abs, -3).result())"
+    )
+    assert run([python, "-c", client]).stdout == "3\n"
+    run([python, "-m", "distributed.launch", *flags(TINY), "--run-dir", "run"])
+    assert summary_of("run")["updates"] == 40
