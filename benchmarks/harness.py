@@ -1,0 +1,83 @@
+"""What the benchmarks share: starting the training command, watching it, and reporting."""
+
+import contextlib
+import json
+import os
+import platform
+import statistics
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import psutil
+
+RESULTS = Path(__file__).parent / "results"
+LAUNCH = [sys.executable, "-m", "distributed.launch"]
+
+
+def seeds(text):
+    """`101-105` or `1,4,9`."""
+    first, dash, last = text.partition("-")
+    return list(range(int(first), int(last) + 1)) if dash else [int(part) for part in text.split(",")]
+
+
+def start(*flags):
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    return subprocess.Popen([*LAUNCH, *map(str, flags)], **pipes)
+
+
+def summary_of(run):
+    path = Path(run) / "summary.json"
+    return json.loads(path.read_text()) if path.exists() else {}
+
+
+def family(process):
+    with contextlib.suppress(psutil.Error):
+        return [psutil.Process(process.pid), *psutil.Process(process.pid).children(recursive=True)]
+    return []
+
+
+def megabytes(process):
+    """Proportional set size of a process and all its descendants."""
+    total = 0
+    for member in family(process):
+        with contextlib.suppress(psutil.Error):
+            total += member.memory_full_info().pss
+    return total / 1e6
+
+
+def train(run, *flags, watch=None, every=3.0):
+    """Run the command to its end, calling `watch(process)` now and then. Gives its summary, with `command_seconds`."""
+    began = time.monotonic()
+    process = start("--run-dir", run, *flags)
+    while True:
+        try:
+            output, _ = process.communicate(timeout=every if watch else None)
+            break
+        except subprocess.TimeoutExpired:
+            watch(process)
+    if process.returncode:
+        raise RuntimeError(f"the run ended with status {process.returncode}:\n{output}")
+    return summary_of(run) | {"command_seconds": time.monotonic() - began}
+
+
+def seconds_of(action, repeats=5):
+    """The median of timed calls, after one untimed call."""
+    action()
+    times = []
+    for _ in range(repeats):
+        began = time.perf_counter()
+        action()
+        times.append(time.perf_counter() - began)
+    return statistics.median(times)
+
+
+def spread(values, form=",.1f"):
+    return f"{statistics.median(values):{form}} ({min(values):{form}} to {max(values):{form}})"
+
+
+def save(name, results):
+    RESULTS.mkdir(exist_ok=True)
+    machine = {"cores": os.cpu_count(), "platform": platform.platform(), "command": sys.argv}
+    (RESULTS / f"{name}.json").write_text(json.dumps({"machine": machine, "results": results}, indent=1))
