@@ -22,6 +22,9 @@ train: setup
 test: setup
 	$(BIN)/pytest $(ARGS)
 
+test-cluster: setup
+	$(BIN)/pytest -m cluster $(ARGS)
+
 lint: setup
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .

@@ -181,6 +181,8 @@ class Coordinator:
             self._summary.checkpointed()
             took = {"checkpoint_seconds": self._saver.seconds, "replay_size": self._pipeline.stored}
             self._recorder.write({"kind": "checkpoint"} | self._counters() | took)
+            if self._plan.mirror and self._summary.clock.training:
+                self._plan.mirror.upload_soon(self._plan.folder, self._display.say)
         now = time.monotonic()
         if self._summary.clock.training and now - self._last_row >= self._settings.metrics_seconds:
             self._record_progress()
@@ -239,6 +241,7 @@ class Coordinator:
         self._record_progress()
         return {
             "settings": self._settings.model_dump(mode="json"),
+            "run_id": self._plan.run_id,
             "features": self._plan.task.features.arrays,
             "clock": self._summary.clock.read(),
             "metrics_bytes": self._recorder.size,

@@ -63,6 +63,8 @@ def closing_lines(summary: dict[str, Any], folder: str) -> list[str]:
         steps += [f"flappy evaluate {run}"]
         if summary["last_check"] or (outcome == "solved" and summary["env"] == "flappy"):
             steps += [f"flappy prove {run}"]
+    if summary["mirror"] and outcome != "failed" and summary["checkpoints"]:
+        lines.append(f"Mirror: {summary['mirror']}")
     if summary["checkpoints"] and outcome not in ("proved", "solved"):
         larger = f" --{summary['budget'].replace('_', '-')} MORE" if summary["budget"] else ""
         steps += [f"flappy train --resume {run}{larger}"]

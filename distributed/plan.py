@@ -11,6 +11,7 @@ from pathlib import Path
 from actors.games.catalog import make_task, protocol
 from distributed.admission import admit
 from distributed.layering import resolve
+from distributed.mirroring import Mirror, is_url
 from distributed.presets import Values
 from distributed.resuming import resumed_settings
 from distributed.settings import LOCAL_ACTORS, Settings
@@ -31,7 +32,9 @@ class Plan:
     target: float | None
     address: str | None
     """The cluster to join, if any."""
-    checkpoint: Checkpoint | None = None
+    run_id: str
+    checkpoint: Checkpoint | None
+    mirror: Mirror | None
 
 
 def in_ray_session() -> bool:
@@ -44,7 +47,11 @@ def make_plan(given: Values, resume: Path | str | None, notify: Callable[[str], 
         if resume is None:
             settings = resolve(given)
         else:
-            folder = _reopen(resume, given)
+            if is_url(resume):
+                given = {"mirror": resume} | given
+                folder = Mirror(str(resume)).download(given.get("run_dir"))
+            else:
+                folder = _reopen(resume, given)
             on_error.callback(folder.unlock)
             checkpoint = newest_checkpoint(folder.checkpoints, notify)
             settings = resumed_settings(checkpoint, given)
@@ -61,9 +68,17 @@ def make_plan(given: Values, resume: Path | str | None, notify: Callable[[str], 
             task = replace(task, features=Layer(*checkpoint.state["features"]))
         admit(settings, task, on_cluster)
         until, target = _goal(settings, notify)
+        run_id = checkpoint.state["run_id"] if checkpoint else secrets.token_hex(4)
+        if mirror := Mirror(settings.mirror) if settings.mirror else None:
+            mirror.claim(run_id, _last_number(checkpoint.path.parent) if checkpoint else 0)
         folder = folder or RunFolder.create(settings.run_dir)
         on_error.pop_all()
-    return Plan(settings, task, folder, until, target, address, checkpoint)
+    return Plan(settings, task, folder, until, target, address, run_id, checkpoint, mirror)
+
+
+def _last_number(checkpoints: Path) -> int:
+    """Of the checkpoints made here, damaged ones included."""
+    return max(int(path.name.rpartition("-")[2]) for path in checkpoints.glob("*[0-9]"))
 
 
 def _reopen(resume: Path | str, given: Values) -> RunFolder:

@@ -51,6 +51,7 @@ class Summary:
         unknown = ("reason", "budget", "best_score", "last_score", "final_evaluation", "policy", "proof", "last_check")
         self._fields: dict[str, Any] = {
             "outcome": "running",
+            "run_id": plan.run_id,
             "env": settings.env,
             "seed": settings.seed,
             "until": plan.until,
@@ -60,6 +61,7 @@ class Summary:
             **dict.fromkeys(counts, 0),
             **saved.get("pipeline", {}).get("counts", {}),
             **dict.fromkeys(unknown),
+            "mirror": settings.mirror,
             "dashboard": None,
             "workers": {},
         }

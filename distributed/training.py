@@ -50,20 +50,24 @@ def train(
             summary.write()
             stop.without_waiting = interrupted_while_starting
             display.say(_opening_line(plan))
-            plan, runtime = _open_runtime(plan, owns_process)
+            plan, runtime = _open_runtime(plan, owns_process, display)
             cleanup.callback(runtime.close)
-            stop.last_words.append(runtime.close if owns_process else lambda: None)
             _write_config(plan)  # a cluster decides the number of actors
             if runtime.dashboard:
                 summary.update({"dashboard": runtime.dashboard})
                 display.say(f"Dashboard: {runtime.dashboard} (`ray get-auth-token` prints its token)")
             Coordinator(plan, runtime, summary, display, stop).run()
             summary.write()
+            if plan.mirror:
+                plan.mirror.upload(plan.folder)
         except Exception as error:
             stop.without_waiting = None
             failure = _explained(error, plan)
             summary.update({"outcome": "failed", "reason": str(failure)})
             conclude()
+            if plan.mirror and summary["checkpoints"]:
+                with suppress(FlappyError):
+                    plan.mirror.upload(plan.folder)
             if failure is error:
                 raise
             raise failure from error
@@ -85,12 +89,12 @@ def _opening_line(plan: Plan) -> str:
     return f"Training {game} {where}, with seed {settings.seed}, into {plan.folder.path}"
 
 
-def _open_runtime(plan: Plan, owns_process: bool) -> tuple[Plan, Runtime]:
+def _open_runtime(plan: Plan, owns_process: bool, display: Display) -> tuple[Plan, Runtime]:
     if plan.settings.serial:
         return plan, SerialRuntime()
     from distributed.on_ray.connecting import open_ray
 
-    runtime, settings = open_ray(plan, owns_process)
+    runtime, settings = open_ray(plan, owns_process, display.say)
     return replace(plan, settings=settings), runtime
 
 

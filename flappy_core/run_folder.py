@@ -36,13 +36,23 @@ class RunFolder:
             raise InputError(f"cannot make the run folder {path or 'runs'}: {reason}") from None
         folder.lock()
         ours = (folder.summary, folder.policy, folder.checkpoints, folder.metrics, folder.config)
-        if taken := next((file.name for file in ours if file.exists()), None):
+        taken = next((file.name for file in ours if file.exists()), None)
+        if taken and not folder._never_trained():
             folder.unlock()
             raise InputError(
                 f"{folder.path} already holds {taken}, which a new run would overwrite. "
                 "Pick another --run-dir, or continue a run with --resume."
             )
         return folder
+
+    def _never_trained(self) -> bool:
+        """Whether a run began here and ended before it had anything to keep."""
+        if self.policy.exists() or self.checkpoints.exists():
+            return False
+        try:
+            return self.read_summary().get("updates") == 0
+        except InputError:
+            return False
 
     def lock(self) -> None:
         """Become the folder's only writer, until `unlock` or the end of this process, however it ends."""

@@ -10,7 +10,7 @@ class PriorityTree:
     """Parents are always summed afresh from their children, so rounding never builds up."""
 
     def __init__(self, capacity: int) -> None:
-        sizes = []  # of each level, leaves first, padded to whole families
+        sizes: list[int] = []  # of each level, leaves first, padded to whole families
         while not sizes or capacity > 1:
             capacity = -(-capacity // FAN_OUT)
             sizes.append(capacity * FAN_OUT)

@@ -3,6 +3,7 @@
 import importlib.util
 import json
 import os
+import socket
 import subprocess
 import sys
 import time
@@ -121,3 +122,8 @@ class CountingEngine(Engine):
     def reset(self, games):
         self.observations[games, 0] += 1
         self.observations[games, 1] = 0
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]

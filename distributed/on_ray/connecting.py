@@ -2,20 +2,22 @@
 
 import logging
 import os
-import secrets
 import site
+import socket
 import tempfile
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+from distributed.on_ray.shipping import modules_to_ship
 from distributed.plan import Plan, in_ray_session
 from distributed.runtime import Runtime
 from distributed.settings import Settings
 from distributed.warming import compile_kernels
+from flappy_core.errors import InputError
 from flappy_core.silence import silence
 
 _QUIET = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0"}
@@ -26,24 +28,38 @@ _LOCAL = {
 }
 
 
-def open_ray(plan: Plan, owns_process: bool) -> tuple[Runtime, Settings]:
+class Session(NamedTuple):
+    local: bool
+    """Whether this process started Ray, on this machine alone."""
+    dashboard: str | None
+
+
+def open_ray(plan: Plan, owns_process: bool, notify: Callable[[str], None]) -> tuple[Runtime, Settings]:
     """The runtime, and the settings with the number of actors filled in."""
     with ExitStack() as cleanup, ThreadPoolExecutor(1) as helper:
         # Compiled once here, while Ray starts, the kernels come from the cache in every worker.
         compiled = helper.submit(compile_kernels, plan.settings, plan.task)
-        local = plan.address is None and not in_ray_session()
-        dashboard = None
-        if not in_ray_session():
-            cleanup.enter_context(_environment(**_QUIET, **(_LOCAL if local else {})))
-            dashboard = _start_local(cleanup, owns_process) if local else _join(cleanup, plan.address or "auto")
+        session = connect(cleanup, plan.address, plan.settings.env, owns_process)
 
         from distributed.on_ray.placement import place
         from distributed.on_ray.ray_runtime import RayRuntime
 
-        placement = place(plan.settings, plan.task, local)
+        placement = place(plan.settings, plan.task, session.local, notify)
         compiled.result()
-        namespace = f"flappy-{secrets.token_hex(4)}"  # so that two runs can share a cluster
-        return RayRuntime(placement, namespace, dashboard, cleanup.pop_all()), placement.settings
+        return RayRuntime(placement, plan.folder.path.name, session.dashboard, cleanup.pop_all()), placement.settings
+
+
+def connect(cleanup: ExitStack, address: str | None, env: str, owns_process: bool) -> Session:
+    """Leaves in `cleanup` whatever undoes it."""
+    if in_ray_session():
+        import ray
+
+        started_here = ray._private.worker._global_node is not None and ray._private.worker._global_node.is_head()
+        return Session(started_here, None)
+    cleanup.enter_context(_environment(**_QUIET, **({} if address else _LOCAL)))
+    return (
+        Session(False, _join(cleanup, address, env)) if address else Session(True, _start_local(cleanup, owns_process))
+    )
 
 
 @contextmanager
@@ -95,8 +111,21 @@ def _stand_in_home(home: Path) -> Iterator[None]:
         yield
 
 
-def _join(cleanup: ExitStack, address: str) -> str | None:
+def _join(cleanup: ExitStack, address: str, env: str) -> str | None:
+    if "://" in address:
+        raise InputError(
+            f"address ({address}) must be auto or HOST:PORT. From outside a cluster, use `ray job submit`."
+        )
+    if address != "auto":
+        host, _, port = address.rpartition(":")
+        try:  # Ray itself would keep trying for minutes
+            socket.create_connection((host.strip("[]"), int(port)), timeout=3).close()
+        except (OSError, ValueError, OverflowError) as error:
+            raise InputError(f"no Ray cluster answers at {address}, which must be auto or HOST:PORT: {error}") from None
     import ray
 
     cleanup.callback(ray.shutdown)
-    return _init(address=address)
+    try:
+        return _init(address=address, runtime_env={"py_modules": modules_to_ship(env)})
+    except (ConnectionError, RuntimeError, ValueError, ray.exceptions.RayError) as error:
+        raise InputError(f"cannot join the Ray cluster at {address}: {' '.join(str(error).split())}") from None

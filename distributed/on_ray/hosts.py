@@ -6,8 +6,10 @@ from typing import Any
 import ray
 from threadpoolctl import threadpool_limits
 
+from distributed.on_ray.shipping import fingerprint
 from distributed.roles import Role
 from distributed.runtime import invoke
+from flappy_core.errors import FlappyError
 
 
 class Host:
@@ -17,15 +19,29 @@ class Host:
     def __repr__(self) -> str:
         return self._plan.label
 
-    def start(self) -> dict[str, Any]:
+    def start(self, code: str) -> dict[str, Any]:
         """Apart from the constructor, so that a role that cannot be built reports why."""
+        node = ray.util.get_node_ip_address()
+        if (found := fingerprint()) != code:
+            raise FlappyError(
+                f"{self._plan.name} on {node} would run other code ({found}) than the driver ({code}). "
+                "Install the same version of flappy-apex on every node, and do not edit it during a run."
+            )
         if home := os.environ.get("FLAPPY_HOME"):
             os.environ["HOME"] = home
         if self._plan.kind == "evaluator":
             os.nice(5)  # where cores are short, the learner comes first
         self._role = self._plan.build()
         threadpool_limits(1, "blas")
-        return {"pid": os.getpid(), "node": ray.util.get_node_ip_address()}
+        return {
+            "pid": os.getpid(),
+            "node": node,
+            "node_id": ray.get_runtime_context().get_node_id(),
+            "gpus": len(ray.get_gpu_ids()),
+        }
+
+    def show(self, line: str) -> None:
+        print(line, flush=True)
 
     def call(self, method: str, *arguments: Any) -> Any:
         answer = invoke(self._role, method, arguments)

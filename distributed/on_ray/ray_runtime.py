@@ -1,22 +1,30 @@
 """Runs each role as a named Ray actor. Payloads stay in Ray's object store and go from role to role by reference."""
 
+import secrets
 import time
 from collections.abc import Hashable, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import Any
 
 import ray
-from ray.exceptions import GetTimeoutError, ObjectLostError, RayError, RayTaskError
+from ray.exceptions import GetTimeoutError, ObjectLostError, RayError, RayTaskError, RuntimeEnvSetupError
 
+from distributed.display import progress_line
+from distributed.on_ray.gauges import Gauges
 from distributed.on_ray.hosts import HOSTS
 from distributed.on_ray.placement import Placement
+from distributed.on_ray.shipping import fingerprint
 from distributed.roles import Role
 from distributed.runtime import Payload, PayloadLostError, Reply, RoleDiedError, Runtime
 
+_SHOW_SECONDS = 2.0
+
 
 class RayRuntime(Runtime):
-    def __init__(self, placement: Placement, namespace: str, dashboard: str | None, cleanup: ExitStack) -> None:
-        self._placement, self._namespace, self._cleanup = placement, namespace, cleanup
+    def __init__(self, placement: Placement, run: str, dashboard: str | None, cleanup: ExitStack) -> None:
+        self._placement, self._cleanup, self._code = placement, cleanup, fingerprint()
+        self._namespace = f"flappy-{secrets.token_hex(4)}"  # so that two runs can share a cluster
+        self._gauges, self._shown = Gauges(run), 0.0
         self.parallelism, self.elastic, self.dashboard = placement.parallelism, not placement.local, dashboard
         self._classes: dict[str, Any] = {kind: ray.remote(host) for kind, host in HOSTS.items()}
         self._handles: dict[str, Any] = {}
@@ -31,7 +39,7 @@ class RayRuntime(Runtime):
         options = {"name": role.name, "namespace": self._namespace, "max_restarts": 0, "enable_task_events": False}
         handle = self._classes[role.kind].options(**options, **self._placement.options(role)).remote(role)
         self._handles[role.name] = handle
-        self._pending[ticket := handle.start.remote()] = role.name, []
+        self._pending[ticket := handle.start.remote(self._code)] = role.name, []
         return ticket
 
     def call(self, name: str, method: str, arguments: Sequence[Any], payloads: int) -> Hashable:
@@ -56,6 +64,8 @@ class RayRuntime(Runtime):
             cause = error.cause if isinstance(error, RayTaskError) else error
             if isinstance(cause, ObjectLostError):
                 return Reply(ticket, error=PayloadLostError())
+            if isinstance(error, RuntimeEnvSetupError):
+                return Reply(ticket, error=error)
             return Reply(ticket, error=cause if isinstance(error, RayTaskError) else RoleDiedError(_why(error)))
 
     def fetch(self, payload: Payload) -> bytes:
@@ -65,9 +75,16 @@ class RayRuntime(Runtime):
             raise PayloadLostError from error
         return data
 
+    def publish(self, row: dict[str, Any]) -> None:
+        self._gauges.set(row)
+        if time.monotonic() - self._shown > _SHOW_SECONDS:
+            # Without Prometheus the dashboard has only task names and actors' logs, so progress goes into both.
+            self._shown, line = time.monotonic(), progress_line(row).strip()
+            self._handles["learner"].show.options(name=line, enable_task_events=True).remote(line)
+
     def close(self) -> None:
-        if not self._placement.local:  # the cluster outlives the run
-            while self._handles:
+        while self._handles:  # a cluster, or the caller's session, outlives the run
+            with suppress(RayError):
                 ray.kill(self._handles.popitem()[1])
         self._cleanup.close()
 

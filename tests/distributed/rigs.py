@@ -37,5 +37,5 @@ class Shuffled(SerialRuntime):
 
 
 def install(monkeypatch, runtime):
-    monkeypatch.setattr(training, "_open_runtime", lambda plan, _: (plan, runtime))
+    monkeypatch.setattr(training, "_open_runtime", lambda plan, *_: (plan, runtime))
     return runtime

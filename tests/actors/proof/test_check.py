@@ -104,10 +104,9 @@ def test_a_crash_behind_a_near_tie_is_never_proved(last_chance):
 def test_any_order_of_float32_sums_picks_a_move_that_was_followed(atoms):
     rng = np.random.default_rng(0)
     base = random_policy()
-    head = rng.normal(size=(atoms, 9))
-    last = np.concatenate(
-        [head, head, head + rng.normal(size=head.shape) * (3e-7 if atoms == 1 else 1e-3)]
-    )  # the actions nearly tie
+    head, nudge = rng.normal(size=(atoms, 9)), np.zeros((atoms, 9))
+    nudge[0, :8] = 2e-4 * atoms * (-1) ** np.arange(8)
+    last = np.concatenate([head, head, head + nudge])  # the actions nearly tie
     support = None if atoms == 1 else np.linspace(-1, 1, atoms, dtype=np.float32)
     policy = replace(base, layers=(*base.layers[:2], Layer.of(last)), dueling="mean", support=support)
     low, high = np.array([0, -16, 0, 25, 125, 0, 25, 125.0]), np.array([400, 10, 400, 192, 292, 600, 192, 292.0])
