@@ -117,11 +117,13 @@ class Actor:
         """Scores were counted before this, so they stay unshaped."""
         window, settings = self._window, self._settings
         alive = window.endings[played] != CRASHED
+        if settings.reward_scale != 1:
+            window.rewards[played] *= settings.reward_scale
         if settings.survival_bonus:
             window.rewards[played] += settings.survival_bonus * alive
         if settings.centring_bonus:
-            before = potential(self._game, window.observations[played])
-            after = potential(self._game, window.next_observations[played]) * alive
+            before = potential(window.observations[played])
+            after = potential(window.next_observations[played]) * alive
             window.rewards[played] += settings.centring_bonus * (settings.discount * after - before)
 
     def get_state(self) -> bytes:

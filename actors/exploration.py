@@ -23,9 +23,9 @@ def with_noise(policy: Policy, rng: np.random.Generator) -> Policy:
     """One draw from a noisy network. Any other network is returned as it is."""
     if not policy.noise:
         return policy
-    features, *learned = policy.layers
+    fixed, learned = policy.layers[: -len(policy.noise)], policy.layers[-len(policy.noise) :]
     drawn = [
         replace(layer, matrix=layer.matrix + scale * rng.standard_normal(scale.shape, np.float32))
         for layer, scale in zip(learned, policy.noise, strict=True)
     ]
-    return replace(policy, layers=(features, *drawn), noise=())
+    return replace(policy, layers=(*fixed, *drawn), noise=())

@@ -23,6 +23,7 @@ class ActorSettings(Section):
     n_step: Whole = setting(5, "Steps of reward in a transition.", ge=1, le=100)
     discount: float = setting(0.99, "Discount for each step.", ge=0, le=1)
     time_limit: Whole | None = setting(1000, "Steps after which a training episode is cut short.", ge=1, le=10**15)
+    reward_scale: float = setting(1.0, "Shaping: the factor on the game's own rewards.", gt=0, le=1e6)
     survival_bonus: float = setting(0.0, "Shaping: reward added to each step without a crash.", ge=-1e6, le=1e6)
     centring_bonus: float = setting(
         0.0, "Shaping: weight of a potential that is highest in the middle of the next gap.", ge=0, le=1e6

@@ -34,13 +34,13 @@ def gigabytes(size: float) -> str:
 def admit(settings: Settings, task: Task, on_cluster: bool) -> None:
     network, sizes = settings.network, Sizes.fit(settings)
     if network.convolutions and task.grid is None:
-        raise InputError("network.convolutions needs a game whose features form a grid: env bars with bars_view raw")
+        raise InputError("network.convolutions needs a game whose features form a grid: env bars with bars_view grid")
     if on_cluster:
         return  # its nodes are checked once they are known
     row, actors, batch = 4 * row_size(task.observation_size), settings.actors or 1, settings.learner.batch_size
     cells = task.grid[0] * task.grid[1] if task.grid else 1
     widths = [
-        len(task.features.matrix),
+        task.features,
         *(channels * -(-cells // 4**depth) for depth, channels in enumerate(network.convolutions, 1)),
         *network.layers,
         (task.actions + 1) * network.atoms,
@@ -52,7 +52,7 @@ def admit(settings: Settings, task: Task, on_cluster: bool) -> None:
         f"actors ({actors:,}), with flow.message and actor.games,": actors * (process + 3 * window * row),
         f"shards ({settings.shards:,})": settings.shards * process,
         "network.layers": 80 * sum(a * b for a, b in pairwise(widths)) + 20 * batch * sum(widths),
-        "flow.round times learner.batch_size": (sizes.prefetch + 5) * sizes.round * batch * row,
+        "flow.round times learner.batch_size": (sizes.prefetch + 5) * sizes.round * batch * (row + 8 * task.features),
     }
     if (total := sum(needs.values())) > (memory := machine_memory()):
         largest = max(needs, key=needs.__getitem__)

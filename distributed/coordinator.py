@@ -242,7 +242,7 @@ class Coordinator:
         return {
             "settings": self._settings.model_dump(mode="json"),
             "run_id": self._plan.run_id,
-            "features": self._plan.task.features.arrays,
+            "features": [layer.arrays for layer in self._plan.task.fixed],
             "clock": self._summary.clock.read(),
             "metrics_bytes": self._recorder.size,
             "pipeline": self._pipeline.get_state(),

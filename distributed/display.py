@@ -60,9 +60,8 @@ def closing_lines(summary: dict[str, Any], folder: str) -> list[str]:
     steps = []
     if summary["policy"]:
         lines.append(f"Policy: {summary['policy']}")
-        steps += [f"flappy evaluate {run}"]
-        if summary["last_check"] or (outcome == "solved" and summary["env"] == "flappy"):
-            steps += [f"flappy prove {run}"]
+        provable = summary["env"] == "flappy" and outcome != "proved"
+        steps += [f"flappy {command} {run}" for command in ("watch", "evaluate", *["prove"] * provable, "report")]
     if summary["mirror"] and outcome != "failed" and summary["checkpoints"]:
         lines.append(f"Mirror: {summary['mirror']}")
     if summary["checkpoints"] and outcome not in ("proved", "solved"):

@@ -6,27 +6,16 @@ those of the flappy game.
 
 import sys
 import time
-import traceback
 from collections.abc import Sequence
 from typing import NoReturn
 
-from distributed.stopping import Stop, exit_now, watch_signals
-from flappy_core.errors import FlappyError, report
+from distributed.stopping import Stop, run_as_process
 
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
     began = time.monotonic()
-    stop = watch_signals()  # before numpy starts its threads, which is why the other imports come later
-    try:
-        status = _run(sys.argv[1:] if arguments is None else arguments, stop, began)
-    except FlappyError as error:
-        status = report(error)
-    except SystemExit as finished:  # --help
-        status = int(finished.code or 0)
-    except Exception:
-        traceback.print_exc()
-        status = 1
-    exit_now(status)
+    # Signals are taken over before numpy starts its threads, which is why the other imports come later.
+    run_as_process(lambda stop: _run(sys.argv[1:] if arguments is None else arguments, stop, began))
 
 
 def _run(arguments: Sequence[str], stop: Stop, began: float) -> int:

@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 
 from flappy_core.checkpoints import STATE_FILE, numbered
 from flappy_core.errors import FlappyError, InputError
+from flappy_core.extras import require
 from flappy_core.run_folder import RunFolder
 
 
@@ -25,12 +26,11 @@ class Mirror:
         if urlsplit(url).password:
             raise InputError("the storage URL holds a password, which would be stored. Put it in the environment.")
         self.url = url
+        if url.startswith("s3://"):
+            require("s3", "an s3:// URL", "s3fs")
         try:
             self._store, root = fsspec.core.url_to_fs(url, use_listings_cache=False)
-        except ImportError as error:
-            extra = " In the checkout, run: pip install '.[s3]'" if url.startswith("s3") else ""
-            raise InputError(f"cannot use {url}: {error}.{extra}") from None
-        except ValueError as error:
+        except (ImportError, ValueError) as error:
             raise InputError(f"cannot use {url}: {error}") from None
         self._root = root.rstrip("/")
         self._sent: dict[str, tuple[int, int]] = {}

@@ -65,7 +65,7 @@ def make_plan(given: Values, resume: Path | str | None, notify: Callable[[str], 
         settings = settings.model_copy(update=chosen)
         task = make_task(settings)
         if checkpoint:
-            task = replace(task, features=Layer(*checkpoint.state["features"]))
+            task = replace(task, fixed=tuple(Layer(*arrays) for arrays in checkpoint.state["features"]))
         admit(settings, task, on_cluster)
         until, target = _goal(settings, notify)
         run_id = checkpoint.state["run_id"] if checkpoint else secrets.token_hex(4)
@@ -97,7 +97,7 @@ def _goal(settings: Settings, notify: Callable[[str], None]) -> tuple[str, float
     if max_score is not None and target is not None and target > max_score:
         raise InputError(f"target_score ({target:g}) cannot be met: evaluation games stop at {max_score:,g}")
     if settings.until == "score" and target is None:
-        notify(f"{settings.env} has no reward threshold and no target_score was given, so a budget will end the run")
+        notify(f"{settings.env} has no reward threshold and there is no target_score, so a budget will end the run")
     if settings.until == "proof" and not _can_be_survived(settings):
         notify(f"No player can survive {settings.level} for ever, so no proof exists. Training for score instead.")
         return "score", target

@@ -18,7 +18,12 @@ from replay_server.drawing import deal
 _FIXED = {
     "the network and the replay were made for the run's game": tuple(GameSettings.model_fields),
     "the saved weights have the run's shape": ("network",),
-    "the stored transitions and priorities were made with it": ("actor.discount", "replay.prioritized", "replay.alpha"),
+    "the stored transitions and priorities were made with it": (
+        "actor.discount",
+        "actor.reward_scale",
+        "replay.prioritized",
+        "replay.alpha",
+    ),
     "it only applies when a run starts": ("seed", "recipe"),
 }
 

@@ -83,8 +83,8 @@ class Settings(GameSettings):
             "Use fewer shards.": replay.capacity < self.shards,
             "serial runs without Ray, so it cannot join the cluster at address. Leave one of them out.": self.serial
             and self.address is not None,
-            "until proof needs env flappy and frame_stack 1. Use until score.": self.until == "proof"
-            and (self.kind != "flappy" or self.frame_stack > 1),
+            "until proof needs env flappy, on one level and with frame_stack 1. Use until score.": self.until == "proof"
+            and (self.kind != "flappy" or self.frame_stack > 1 or self.random_levels),
             f"target_score applies to until score, and until is {self.until}. Leave one of them out.": self.target_score
             is not None
             and self.until != "score",

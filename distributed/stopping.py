@@ -9,9 +9,12 @@ import signal
 import sys
 import threading
 import time
+import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from typing import NoReturn
+
+from flappy_core.errors import FlappyError, report
 
 SIGNALS = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP}
 _GRACE_SECONDS = 9.0
@@ -43,7 +46,21 @@ class Stop:
         return time.monotonic() - self._hurried_at if self._hurried_at else 0.0
 
 
-def watch_signals() -> Stop:
+def run_as_process(command: Callable[[Stop], int]) -> NoReturn:
+    """Run a command that may start Ray, and exit with its status, leaving no process behind."""
+    try:
+        status = command(_watch_signals())
+    except FlappyError as error:
+        status = report(error)
+    except SystemExit as finished:  # --help
+        status = int(finished.code or 0)
+    except Exception:
+        traceback.print_exc()
+        status = 1
+    _exit_now(status)
+
+
+def _watch_signals() -> Stop:
     """Call before any thread is started."""
     stop = Stop()
     blocked = signal.pthread_sigmask(signal.SIG_BLOCK, SIGNALS)
@@ -56,7 +73,7 @@ def watch_signals() -> Stop:
         for words in stop.last_words:
             with suppress(Exception):
                 words()
-        exit_now(128 + (stop.signal or 0))
+        _exit_now(128 + (stop.signal or 0))
 
     def watch() -> None:
         stop.request(signal.sigwait(wanted))
@@ -71,7 +88,7 @@ def watch_signals() -> Stop:
     return stop
 
 
-def exit_now(status: int) -> NoReturn:
+def _exit_now(status: int) -> NoReturn:
     """End every process that this one started, then this one."""
     import psutil
 

@@ -15,11 +15,9 @@ def compile_kernels(settings: Settings, task: Task) -> None:
     from actors.actor import Actor
     from replay_server.shard import Shard
 
-    if settings.kind == "gymnasium":
-        return  # the user's environment is built only in the roles that play it
     seed = np.random.SeedSequence(0)
     game = settings.game().model_copy(update={"engine": "fast"})
-    policy = Policy((task.features, Layer.of(np.zeros((task.actions, len(task.features.matrix) + 1)))))
+    policy = Policy((*task.fixed, Layer.of(np.zeros((task.actions, task.features + 1)))))
     actor = Actor(game, settings.actor, settings.exploration, index=0, actors=1, games=2, steps=2, seed=seed)
     shard = Shard(8, row_size(task.observation_size), 0.5, 0, seed)
     shard.insert(actor.play(policy.pack(), Progress())[1])

@@ -36,8 +36,10 @@ def __getattr__(name: str) -> Any:
     return getattr(import_module(_HOMES[name]), name)
 
 
-gymnasium.register(
-    "FlappyBird-PLE-v0",
-    entry_point="flappy_apex.environments:FlappyEnv",
-    vector_entry_point="flappy_apex.environments:FlappyVectorEnv",
-)
+for _id, _name, _limit in (("FlappyBird-PLE-v0", "Flappy", None), ("FlappyBars-v0", "Bars", 1000)):
+    gymnasium.register(
+        _id,
+        entry_point=f"flappy_apex.environments:{_name}Env",
+        vector_entry_point=f"flappy_apex.environments:{_name}VectorEnv",
+        max_episode_steps=_limit,
+    )

@@ -14,6 +14,10 @@ COMMANDS = {
     "evaluate": "Score a policy in fresh greedy games",
     "prove": "Prove that a policy can never crash, or find a course on which it does",
     "solve": "Say whether a level can be survived for ever, and find the narrowest gap that can",
+    "sweep": "Search settings over several seeds, and rank them",
+    "watch": "See a policy play, in a window or as a GIF or MP4",
+    "report": "Chart one or more runs in a single HTML page",
+    "export": "Write a policy as ONNX",
 }
 
 
@@ -22,6 +26,10 @@ def main() -> NoReturn:
         from distributed.launch import main as train
 
         train(sys.argv[2:])
+    if sys.argv[1:2] == ["sweep"]:
+        from distributed.stopping import run_as_process
+
+        run_as_process(lambda _: run(sys.argv[1:]))
     try:
         status = run(sys.argv[1:])
         sys.stdout.flush()

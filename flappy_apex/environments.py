@@ -15,13 +15,17 @@ from actors.games.settings import GameSettings
 from distributed.layering import build
 from flappy_core.errors import InputError
 
-_METADATA = {"render_modes": [], "render_fps": 30}
+_METADATA = {"render_modes": ["human", "rgb_array"], "render_fps": 30}
 
 
 class _Games:
     """What the single and the vector form share."""
 
-    def __init__(self, count: int, game: dict[str, Any]) -> None:
+    def __init__(self, count: int, game: dict[str, Any], render_mode: str | None) -> None:
+        if render_mode not in (None, "human", "rgb_array"):
+            raise InputError(f"render_mode ({render_mode!r}) must be human or rgb_array")
+        self._render_mode = render_mode
+        self._window: Any = None
         self.game, self.count = build(GameSettings, game), count
         self._engine: Engine | None = None
         self.observation_space = Box(*_bounds(self.game), dtype=np.float32)
@@ -46,6 +50,28 @@ class _Games:
                 raise InputError(f"this course is for another level than {level}")
             self._engine.follow(Course(level, list(options.get("gaps", ())), options.get("velocity", 0)), games)
 
+    def frames(self) -> list[np.ndarray] | None:
+        if self._render_mode != "rgb_array":
+            return None
+        from actors.games.drawing import draw, pixels
+
+        return [pixels(draw(self.engine, game)) for game in range(self.count)]
+
+    def observe(self) -> np.ndarray:
+        """In the human mode this also shows the first game."""
+        if self._render_mode == "human":
+            from actors.games.drawing import draw, frame_rate
+            from actors.games.window import Window
+
+            self._window = self._window or Window(self.game.env, frame_rate(self.game))
+            self._window.show(draw(self.engine, 0))
+        return self.engine.observations.copy()
+
+    def close(self) -> None:
+        if self._window:
+            self._window.close()
+            self._window = None
+
     def actions(self, actions: Any, shape: tuple[int, ...]) -> np.ndarray:
         array = np.asarray(actions)
         if array.shape != shape or not ((array == 0) | (array == 1)).all():
@@ -54,11 +80,16 @@ class _Games:
 
 
 def _bounds(game: GameSettings) -> tuple[np.ndarray, np.ndarray]:
-    # Resets can compound an upward velocity without limit, so neither it nor y has a useful lower bound.
-    tops, lowest = game.level.tops, -(2.0**25)
-    pipe = [(0, 2 * game.width + 104), (0, tops[-1] + 1), (0, tops[-1] + game.pipe_gap)]
-    low, high = np.array([(lowest, game.height + 20), (lowest, 10), *pipe, *pipe], np.float32).T
-    return np.tile(low, game.frame_stack), np.tile(high, game.frame_stack)
+    bounds: list[tuple[float, float]]
+    if game.kind == "bars":
+        bounds = [(-2, 2)] * game.bars_observation_size
+    else:
+        # Resets can compound an upward velocity without limit, so neither it nor y has a useful lower bound.
+        (_, width), (_, height), _ = game.spans
+        pipe = [(0, 2 * width + 104), (0, height), (0, height)]
+        bounds = [(-(2**25), height + 20), (-(2**25), 10), *pipe, *pipe]
+    low, high = np.array(bounds * game.frame_stack, np.float32).T
+    return low, high
 
 
 class FlappyEnv(gymnasium.Env[np.ndarray, Any]):
@@ -68,19 +99,25 @@ class FlappyEnv(gymnasium.Env[np.ndarray, Any]):
     env: ClassVar[str] = "flappy"
 
     def __init__(self, render_mode: str | None = None, **game: Any) -> None:
-        self._games = _Games(1, game | {"env": self.env})
+        self._games = _Games(1, game | {"env": self.env}, render_mode)
         self.observation_space, self.action_space = self._games.observation_space, Discrete(2)
         self.render_mode = render_mode
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[np.ndarray, dict]:
         super().reset(seed=seed)
         self._games.reset(self.np_random, seed is not None, options)
-        return self._games.engine.observations[0].copy(), {}
+        return self._games.observe()[0], {}
 
     def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict]:
-        engine = self._games.engine
-        step = engine.step(self._games.actions(action, ()))
-        return engine.observations[0].copy(), float(step.rewards[0]), bool(step.crashed[0]), False, {}
+        step = self._games.engine.step(self._games.actions(action, ()))
+        return self._games.observe()[0], float(step.rewards[0]), bool(step.crashed[0]), False, {}
+
+    def render(self) -> Any:
+        frames = self._games.frames()
+        return frames[0] if frames else None
+
+    def close(self) -> None:
+        self._games.close()
 
 
 class FlappyVectorEnv(VectorEnv):
@@ -96,7 +133,7 @@ class FlappyVectorEnv(VectorEnv):
         render_mode: str | None = None,
         **game: Any,
     ) -> None:
-        self._games = _Games(num_envs, game | {"env": self.env})
+        self._games = _Games(num_envs, game | {"env": self.env}, render_mode)
         self.num_envs, self.render_mode, self._limit = num_envs, render_mode, max_episode_steps or np.inf
         self._mode = AutoresetMode(autoreset_mode)
         self.metadata = _METADATA | {"autoreset_mode": self._mode}
@@ -110,7 +147,7 @@ class FlappyVectorEnv(VectorEnv):
         self._games.reset(self.np_random, seed is not None, options)
         games = (options or {}).get("reset_mask", slice(None))
         self._lengths[games], self._ended[games] = 0, False
-        return self._games.engine.observations.copy(), {}
+        return self._games.observe(), {}
 
     def step(self, actions: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, dict]:
         engine, waiting = self._games.engine, self._ended
@@ -128,4 +165,22 @@ class FlappyVectorEnv(VectorEnv):
             info |= {"final_info": {}, "_final_info": self._ended.copy()}
             engine.reset(self._ended)
             self._lengths[self._ended] = 0
-        return engine.observations.copy(), rewards, crashed, cut, info
+        return self._games.observe(), rewards, crashed, cut, info
+
+    def render(self) -> Any:
+        frames = self._games.frames()
+        return frames and tuple(frames)
+
+    def close_extras(self, **_: Any) -> None:
+        self._games.close()
+
+
+class BarsEnv(FlappyEnv):
+    """The bars game. Keywords are its settings, such as `bar_probability` and `field_of_view`."""
+
+    metadata = _METADATA | {"render_fps": 10}
+    env = "bars"
+
+
+class BarsVectorEnv(FlappyVectorEnv):
+    env = "bars"

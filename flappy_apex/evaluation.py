@@ -8,8 +8,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from actors.games.catalog import make_engine, protocol
-from actors.games.level import Course
+from actors.games.catalog import make_engine, make_task, protocol
+from actors.games.level import Course, Level
 from actors.games.settings import GameSettings
 from actors.scoring import play_games
 from distributed.layering import build
@@ -36,7 +36,16 @@ class Scores:
 def game_of(policy: Policy, changes: dict[str, Any]) -> GameSettings:
     """The game that a policy is scored on: real PLE only when asked for, and none of training's changing levels."""
     training_only = ("engine", "widths", "heights", "pipe_gaps", "level_step", "curriculum_steps")
-    return build(GameSettings, {k: v for k, v in policy.game.items() if k not in training_only} | changes)
+    return build(GameSettings, {k: v for k, v in policy.game.items() if k not in training_only} | named_env(changes))
+
+
+def named_env(values: dict[str, Any]) -> dict[str, Any]:
+    """With an id in place of an `env` that is a function."""
+    if not callable(values.get("env")):
+        return values
+    from actors.games.gym_engine import register_factory
+
+    return values | {"env": register_factory(values["env"])}
 
 
 def finish(work: Generator[float, None, T], progress: Callable[[float], None] | None = None) -> T:
@@ -48,6 +57,25 @@ def finish(work: Generator[float, None, T], progress: Callable[[float], None] | 
                 progress(share)
     except StopIteration as finished:
         return finished.value
+
+
+def prepare(
+    policy: Policy | Path | str, changes: dict[str, Any], course: Course | Path | str | None
+) -> tuple[Policy, GameSettings, Course | None]:
+    """Load what was given as a file, and make sure that the policy fits the game."""
+    policy = policy if isinstance(policy, Policy) else load_policy(policy)
+    if course is not None:
+        course = course if isinstance(course, Course) else Course.load(course)
+        if clash := [name for name in changes if name in Level._fields]:
+            raise InputError(f"a course has its own level, so leave out {', '.join(clash)}")
+        changes = changes | course.level._asdict()
+    task = make_task(game := game_of(policy, changes))
+    if (task.observation_size, task.actions) != (policy.layers[0].inputs, policy.actions):
+        raise InputError(
+            f"the policy takes {policy.layers[0].inputs} values to one of {policy.actions} actions, "
+            f"and this game has {task.observation_size} and {task.actions}"
+        )
+    return policy, game, course
 
 
 def evaluate(
@@ -62,20 +90,12 @@ def evaluate(
     **game: Any,
 ) -> Scores:
     """Play greedy games, 100 by default. Keywords such as `engine` and `pipe_gap` change the policy's own game."""
-    policy = policy if isinstance(policy, Policy) else load_policy(policy)
-    if course is not None:
-        course = course if isinstance(course, Course) else Course.load(course)
-        if clash := [name for name in game if name in course.level._fields]:
-            raise InputError(f"a course has its own level, so leave out {', '.join(clash)}")
-        game |= course.level._asdict()
+    policy, settings, course = prepare(policy, game, course)
     episodes = (1 if course else 100) if episodes is None else episodes
     if not 1 <= episodes <= _MOST_EPISODES:
         raise InputError(f"episodes ({episodes:,}) must be from 1 to {_MOST_EPISODES:,}")
-    settings = game_of(policy, game)
     limits = protocol(settings)
     with closing(make_engine(settings, episodes, np.random.SeedSequence(seed))) as engine:
-        if (shown := engine.observations.shape[1]) != policy.layers[0].inputs:
-            raise InputError(f"the policy takes {policy.layers[0].inputs} values, and this game shows {shown}")
         if course:
             engine.follow(course)
         max_score = max_score or (None if max_steps else limits.max_score)

@@ -15,6 +15,7 @@ from distributed.layering import flatten
 from distributed.settings import Settings
 from distributed.settings_file import read_settings
 from distributed.stopping import Stop
+from flappy_apex.evaluation import named_env
 from flappy_core.policy import Policy, load_policy
 from flappy_core.run_folder import RunFolder
 
@@ -56,7 +57,7 @@ def train(
     """
     given = {} if config is None else read_settings(config)
     given |= {} if settings is None else flatten(settings.model_dump(exclude_unset=True))
-    given |= flatten({name: os.fspath(v) if isinstance(v, os.PathLike) else v for name, v in values.items()})
+    given |= flatten({name: os.fspath(v) if isinstance(v, os.PathLike) else v for name, v in named_env(values).items()})
     stop = Stop()
     with _saving_on_ctrl_c(stop):
         display = Display() if quiet else for_stdout()

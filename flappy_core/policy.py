@@ -54,6 +54,8 @@ class Policy:
     """The observation's keys, in order, where the game gives a dictionary."""
     game: dict[str, Any] = field(default_factory=dict)
     """The settings of the game that it was trained on."""
+    first_action: int = 0
+    """The game's number for the first action."""
     updates: int = 0
     noise: tuple[np.ndarray, ...] = ()
     """A noisy network's scale for each learned matrix. Only actors get it."""
@@ -70,11 +72,11 @@ class Policy:
             raise InputError(f"expected an observation of {size} values or an (N, {size}) array, got {array.shape}")
         if not np.isfinite(array).all():
             raise InputError("the observation holds NaN or infinity")
-        actions = self.act(array.reshape(-1, size))
+        actions = self.act(array.reshape(-1, size)) + self.first_action
         return int(actions[0]) if one else actions
 
     def act(self, observations: np.ndarray) -> np.ndarray:
-        """The greedy actions for an (N, observation size) array, unchecked. A tie goes to the lowest action."""
+        """Greedy actions, counted from 0, for an unchecked (N, observation size) array. A tie goes to the lowest."""
         return best_action(self.preferences(observations))
 
     def values(self, observations: np.ndarray) -> np.ndarray:
@@ -151,6 +153,8 @@ class Policy:
             and self.actions >= 1
             and isinstance(self.game, dict)
             and isinstance(self.updates, int)
+            and isinstance(self.first_action, int)
+            and abs(self.first_action) < 2**62
         )
 
     def save(self, path: Path | str) -> None:

@@ -5,6 +5,7 @@ import itertools
 import json
 import os
 import time
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Self
@@ -12,6 +13,8 @@ from typing import Any, Self
 from flappy_core.errors import InputError
 from flappy_core.files import reading, write_atomically
 from flappy_core.policy import POLICY_FILE
+
+_KIND_BYTES = len('{"kind":"prog')  # every row starts with its kind
 
 
 class RunFolder:
@@ -83,15 +86,30 @@ class RunFolder:
         except (ValueError, TypeError):
             raise InputError(f"{self.summary} is not a run's summary") from None
 
-    def read_metrics(self) -> Iterator[dict[str, Any]]:
-        """Each whole row. A run in progress may have written part of the last."""
+    def read_metrics(self, most: int | None = None) -> Iterator[dict[str, Any]]:
+        """Each whole row, since a run in progress may have written part of the last.
+
+        With `most`, a kind of row that has more is thinned evenly before any is parsed, keeping its last.
+        """
+        kept: dict[bytes, list[tuple[int, bytes]]] = defaultdict(list)
+        last: dict[bytes, tuple[int, bytes]] = {}
+        seen: Counter[bytes] = Counter()
+        strides: dict[bytes, int] = defaultdict(lambda: 1)
         with reading(self.metrics), self.metrics.open("rb") as file:
-            for number, line in enumerate(file, 1):
-                if line.endswith(b"\n"):
-                    try:
-                        yield json.loads(line)
-                    except ValueError:
-                        raise InputError(f"line {number} of {self.metrics} is not JSON") from None
+            for numbered in enumerate(file, 1):
+                if numbered[1].endswith(b"\n"):
+                    kind = numbered[1][:_KIND_BYTES]
+                    last[kind] = numbered
+                    if seen[kind] % strides[kind] == 0:
+                        kept[kind].append(numbered)
+                        if most and len(kept[kind]) > most:
+                            kept[kind], strides[kind] = kept[kind][::2], 2 * strides[kind]
+                    seen[kind] += 1
+        for number, line in sorted({*last.values(), *itertools.chain(*kept.values())}):
+            try:
+                yield dict(json.loads(line))
+            except (ValueError, TypeError):
+                raise InputError(f"line {number} of {self.metrics} is not a row of metrics") from None
 
 
 def _fresh_folder(parent: Path) -> Path:

@@ -34,7 +34,7 @@ class Layout:
 
 def _patterns(task: Task, settings: NetworkSettings) -> Iterator[np.ndarray]:
     """For each matrix, the number of the parameter behind each entry."""
-    inputs = len(task.features.matrix)
+    inputs = task.features
     if settings.convolutions:
         assert task.grid is not None
         shape = (1, *task.grid)

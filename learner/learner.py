@@ -50,7 +50,7 @@ class Learner:
         generator = torch.Generator().manual_seed(int(self._rng.integers(2**63)))
         parameters = initial_parameters(self._layout, network, generator).to(self.device)
         self._update = Update(task, self._layout, network, settings, parameters)
-        self._features = [torch.tensor(array, device=self.device) for array in task.features.arrays]
+        self._fixed = [[torch.tensor(array, device=self.device) for array in layer.arrays] for layer in task.fixed]
         self._updates = self._target_copies = 0
         self._unfinished: dict[str, Any] | None = None  # a round that a budget cut short
         self._idle_since: float | None = None
@@ -114,11 +114,11 @@ class Learner:
         count, size, _ = rows.shape
         columns = rows.transpose(1, 2)
         inputs = self._task.observation_size
-        observations = torch.cat([columns[:, :inputs], columns[:, inputs : 2 * inputs]], dim=2)
-        matrix, low, high = self._features
-        features = rows.new_ones(count, len(matrix) + 1, 2 * size)
-        affine = (matrix[:, :-1].expand(count, -1, -1).bmm(observations)).add_(matrix[:, -1:])
-        features[:, :-1] = affine.clamp_(low[:, None], high[:, None])
+        features = torch.cat([columns[:, :inputs], columns[:, inputs : 2 * inputs]], dim=2)
+        for matrix, low, high in self._fixed:
+            features = matrix[:, :-1].expand(count, -1, -1).bmm(features).add_(matrix[:, -1:])
+            features.clamp_(low[:, None], high[:, None])
+        features = torch.nn.functional.pad(features, (0, 0, 0, 1), value=1)
         actions = torch.arange(self._task.actions, device=self.device)
         taken = (columns[:, ACTION, None].contiguous() == actions[:, None]).float()
         weights = importance_weights(probabilities, self._beta) / size
@@ -170,11 +170,12 @@ class Learner:
         bounds = ACTIVATIONS[self._network.activation]
         loss = self._update.loss
         return Policy(
-            layers=(self._task.features, *(Layer.of(matrix, *bounds) for matrix in hidden), Layer.of(last)),
+            layers=(*self._task.fixed, *(Layer.of(matrix, *bounds) for matrix in hidden), Layer.of(last)),
             dueling=self._network.dueling,
             support=loss.support.cpu().numpy() if isinstance(loss, CategoricalLoss) else None,
             names=self._task.names,
             game=self._task.game,
+            first_action=self._task.first_action,
             updates=self._updates,
             noise=tuple(matrices(parameters[size:])) if with_noise else (),
         )

@@ -61,8 +61,8 @@ def seed(number=0):
 
 def random_policy(number=0, **game):
     task, rng = make_task(GameSettings(**game)), np.random.default_rng(number)
-    hidden = Layer.of(rng.normal(size=(8, len(task.features.matrix) + 1)), 0)
-    return Policy((task.features, hidden, Layer.of(rng.normal(size=(2, 9)))), names=task.names, game=task.game)
+    hidden = Layer.of(rng.normal(size=(8, task.features + 1)), 0)
+    return Policy((*task.fixed, hidden, Layer.of(rng.normal(size=(2, 9)))), names=task.names, game=task.game)
 
 
 def saved_state(run):

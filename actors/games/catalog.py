@@ -1,15 +1,20 @@
 """From a game's settings to its engine, its features and the way it is scored. Engines load on demand."""
 
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from actors.games.engine import Engine
-from actors.games.features import flappy_features, gap_offset
+from actors.games.features import bars_features, flappy_features, gap_offset
 from actors.games.level import OBSERVATION_NAMES
+from actors.games.ple_check import require_ple
 from actors.games.settings import GameSettings
+from actors.games.stacking import Stacked, stacked_task
 from flappy_core.task import Task
+
+_ENDLESS_STEPS = 10_000  # where an evaluation stops an environment that has no time limit
 
 
 class Protocol(NamedTuple):
@@ -21,36 +26,63 @@ class Protocol(NamedTuple):
 
 
 def protocol(game: GameSettings) -> Protocol:
-    return Protocol(max_score=1000, max_steps=None, target=990)
+    if game.kind == "flappy":
+        return Protocol(max_score=1000, max_steps=None, target=990)
+    if game.kind == "bars":
+        return Protocol(max_score=None, max_steps=1000, target=None)
+    from actors.games.gym_engine import find_spec
+
+    spec = find_spec(game.env)
+    steps = game.env_kwargs.get("max_episode_steps") or spec.max_episode_steps or _ENDLESS_STEPS
+    return Protocol(max_score=None, max_steps=steps, target=spec.reward_threshold)
 
 
 def make_task(game: GameSettings) -> Task:
-    if game.engine == "ple":
-        from actors.games.ple_check import require_ple
+    if game.kind == "flappy":
+        if game.engine == "ple":
+            require_ple()
+        task = Task((flappy_features(game),), 2, OBSERVATION_NAMES)
+    elif game.kind == "bars":
+        task = Task((bars_features(game),), 2, grid=(1 + game.field_of_view, 4) if game.bars_view == "grid" else None)
+    else:
+        from actors.games.gym_engine import gym_task
 
-        require_ple()
-    return Task(flappy_features(game.level, game.view), 2, OBSERVATION_NAMES, game.game().model_dump(mode="json"))
+        task = gym_task(game)
+    task = replace(task, game=game.game().model_dump(mode="json"))
+    return task if game.frame_stack == 1 else stacked_task(task, game.frame_stack)
 
 
 def make_engine(game: GameSettings, games: int, seed: np.random.SeedSequence, training: bool = False) -> Engine:
-    """Random levels and the curriculum apply only in training."""
-    if game.engine == "ple":
+    """The curriculum applies only in training."""
+    engine: Engine
+    if game.kind == "gymnasium":
+        from actors.games.gym_engine import GymEngine
+
+        engine = GymEngine(game, games, seed)
+    elif game.kind == "bars":
+        from actors.games.bars import BarsEngine
+
+        engine = BarsEngine(game, games, seed, training)
+    elif game.engine == "ple":
         from actors.games.ple_engine import PleEngine
 
-        return PleEngine(game.level, games, seed)
-    from actors.games.flappy import FlappyEngine
+        engine = PleEngine(game.level, games, seed)
+    else:
+        from actors.games.flappy import FlappyEngine
 
-    return FlappyEngine(game.level, games, seed, partial(_draw_levels, game) if training and game.varies else None)
+        ease = game.curriculum_ease if training and game.curriculum_steps else 1.0
+        levels = partial(_draw_levels, game, ease) if game.random_levels or ease > 1 else None
+        engine = FlappyEngine(game.level, games, seed, levels)
+    return engine if game.frame_stack == 1 else Stacked(engine, game.frame_stack)
 
 
-def _draw_levels(game: GameSettings, draws: np.ndarray, difficulty: np.ndarray) -> np.ndarray:
+def _draw_levels(game: GameSettings, ease: float, draws: np.ndarray, difficulty: np.ndarray) -> np.ndarray:
     low, high = np.array(game.spans).T
     levels = low + np.floor(draws * ((high - low) // game.level_step + 1)) * game.level_step
-    if game.curriculum_steps:
-        levels[:, 2] = np.floor(levels[:, 2] * (1 + (game.curriculum_ease - 1) * (1 - difficulty)))
+    levels[:, 2] = np.floor(levels[:, 2] * (1 + (ease - 1) * (1 - difficulty)))
     return levels
 
 
-def potential(game: GameSettings, observations: np.ndarray) -> np.ndarray:
-    """For shaping: 0 in the middle of the next gap, and -1 for each hundred pixels away from it."""
+def potential(observations: np.ndarray) -> np.ndarray:
+    """For shaping PLE's game: 0 in the middle of the next gap, and -1 for each hundred pixels away from it."""
     return -np.abs(observations[..., -8:] @ gap_offset()[:-1] + gap_offset()[-1]) / 100

@@ -51,6 +51,10 @@ class Engine(ABC):
         """Put each game of a boolean mask into one of `states`, as the proof's check gives them."""
         raise NotImplementedError
 
+    def scene(self, game: int) -> np.ndarray | None:
+        """What to draw: a state of the fast engine, or an environment's own (height, width, 3) picture."""
+        return None
+
     def get_state(self) -> dict[str, Any] | None:
         """Everything needed to go on exactly, or None if these games cannot be saved."""
         return None

@@ -58,6 +58,9 @@ class FlappyEngine(ArrayEngine):
     def set_difficulty(self, difficulty: float) -> None:
         self._difficulty[:] = difficulty
 
+    def scene(self, game: int) -> np.ndarray:
+        return self.state[game]
+
     def place(self, games: np.ndarray, states: np.ndarray) -> None:
         self.state[games] = states
         _observe_games(self.state, games, self.observations)

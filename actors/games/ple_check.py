@@ -4,6 +4,7 @@ import importlib.metadata
 import importlib.util
 
 from flappy_core.errors import InputError
+from flappy_core.extras import require
 
 
 def require_ple() -> None:
@@ -12,8 +13,7 @@ def require_ple() -> None:
             "--engine ple needs PLE, which is not on PyPI. Follow its instructions at "
             "https://github.com/ntasfi/PyGame-Learning-Environment#installation, or use --engine fast."
         )
-    if not (importlib.util.find_spec("pygame") and importlib.util.find_spec("PIL")):
-        raise InputError("--engine ple needs pygame and Pillow. In the checkout, run: pip install '.[ple]'")
+    require("ple", "--engine ple", "pygame", "PIL")
     if any(importlib.metadata.distributions(name="pygame-ce")):
         raise InputError(
             "pygame-ce rounds positions differently from pygame, which changes PLE's game. "

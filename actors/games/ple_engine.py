@@ -87,6 +87,11 @@ class PleEngine(Engine):
                 pipe.rect.center = (x, world.height / 2)
             self._observe(game)
 
+    def scene(self, game: int) -> np.ndarray:
+        world = self._ples[game].game
+        xs, tops = zip(*((pipe.x, pipe.gap_start) for pipe in world.pipe_group), strict=True)
+        return np.array([*self._gaps[game].level, world.player.pos_y, world.player.vel, rules.GLIDING, *xs, *tops])
+
     def _observe(self, game: int) -> None:
         state = self._ples[game].getGameState()
         self.observations[game] = [state[name] for name in OBSERVATION_NAMES]

@@ -10,6 +10,8 @@ from flappy_core.section import Listed, Section, Whole, setting
 
 Span = Annotated[tuple[Annotated[Whole, Field(ge=1, le=LARGEST_SIDE)], ...], Listed, Field(min_length=2, max_length=2)]
 
+BARS_AHEAD = 12  # steps from a bar's entry to its last dangerous one
+
 Kind = Literal["flappy", "bars", "gymnasium"]
 
 
@@ -26,14 +28,16 @@ class GameSettings(Section):
     view: Literal["one-pipe", "two-pipes", "raw"] = setting(
         "one-pipe", "Flappy: features of the next pipe or the next two, or PLE's eight values unscaled."
     )
-    widths: Span | None = setting(None, "Flappy: draw each training episode's width from LOW,HIGH.")
-    heights: Span | None = setting(None, "Flappy: draw each training episode's height from LOW,HIGH.")
-    pipe_gaps: Span | None = setting(None, "Flappy: draw each training episode's gap from LOW,HIGH.")
+    widths: Span | None = setting(None, "Flappy: draw each episode's width from LOW,HIGH.")
+    heights: Span | None = setting(None, "Flappy: draw each episode's height from LOW,HIGH.")
+    pipe_gaps: Span | None = setting(None, "Flappy: draw each episode's gap from LOW,HIGH.")
     level_step: Whole = setting(10, "Flappy: drawn sizes go up from LOW in steps of this.", ge=1, le=LARGEST_SIDE)
     bar_probability: float = setting(0.3, "Bars: the chance of drawing a new bar in a step.", gt=0, le=1)
     max_height: float = setting(0.6, "Bars: the tallest bar.", gt=0, le=1)
     field_of_view: Whole = setting(4, "Bars: the bars that the observation shows.", ge=1, le=16)
-    bars_view: Literal["scaled", "raw"] = setting("scaled", "Bars: scaled features, or the observation as a grid.")
+    bars_view: Literal["nearest", "grid", "corridor"] = setting(
+        "nearest", "Bars: the nearest bars, scaled or as the study's grid; or the free heights in each coming step."
+    )
     env_kwargs: dict[str, Any] = setting({}, "Gymnasium: arguments of the environment, as in '{gravity: -5}'.")
     frame_stack: Whole = setting(1, "Observations that the policy sees at once.", ge=1, le=64)
     curriculum_steps: Whole = setting(
@@ -51,13 +55,17 @@ class GameSettings(Section):
 
     @property
     def spans(self) -> tuple[tuple[int, ...], ...]:
-        """The least and the greatest width, height and gap of a training episode."""
+        """The least and the greatest width, height and gap of an episode."""
         given = (self.widths, self.heights, self.pipe_gaps)
         return tuple(span or (size, size) for span, size in zip(given, self.level, strict=True))
 
     @property
-    def varies(self) -> bool:
-        return bool(self.widths or self.heights or self.pipe_gaps or self.curriculum_steps)
+    def random_levels(self) -> bool:
+        return bool(self.widths or self.heights or self.pipe_gaps)
+
+    @property
+    def bars_observation_size(self) -> int:
+        return 4 + (2 * BARS_AHEAD if self.bars_view == "corridor" else 4 * self.field_of_view)
 
     def game(self) -> "GameSettings":
         """Only the game's own settings, where a subclass has more."""
@@ -77,7 +85,7 @@ class GameSettings(Section):
 
     def _check_levels(self) -> None:
         self.level.checked()
-        if not self.varies:
+        if not (self.random_levels or self.curriculum_steps):
             return
         if self.engine == "ple":
             raise InputError("real PLE plays one level, so random levels and a curriculum need --engine fast")

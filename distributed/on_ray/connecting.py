@@ -56,14 +56,14 @@ def connect(cleanup: ExitStack, address: str | None, env: str, owns_process: boo
 
         started_here = ray._private.worker._global_node is not None and ray._private.worker._global_node.is_head()
         return Session(started_here, None)
-    cleanup.enter_context(_environment(**_QUIET, **({} if address else _LOCAL)))
+    cleanup.enter_context(environment(**_QUIET, **({} if address else _LOCAL)))
     return (
         Session(False, _join(cleanup, address, env)) if address else Session(True, _start_local(cleanup, owns_process))
     )
 
 
 @contextmanager
-def _environment(**values: str) -> Iterator[None]:
+def environment(**values: str) -> Iterator[None]:
     before = {name: os.environ[name] for name in values if name in os.environ}
     os.environ.update(values)
     try:
@@ -107,7 +107,7 @@ def _stand_in_home(home: Path) -> Iterator[None]:
         ensure_token_if_auth_enabled()
     token = Path(os.environ.get("RAY_AUTH_TOKEN_PATH") or Path.home() / ".ray" / "auth_token")
     found = {"RAY_AUTH_TOKEN_PATH": str(token)} if token.is_file() else {}
-    with _environment(HOME=str(home), FLAPPY_HOME=str(Path.home()), PYTHONUSERBASE=site.getuserbase(), **found):
+    with environment(HOME=str(home), FLAPPY_HOME=str(Path.home()), PYTHONUSERBASE=site.getuserbase(), **found):
         yield
 
 

@@ -6,10 +6,9 @@ from typing import Any
 import ray
 from threadpoolctl import threadpool_limits
 
-from distributed.on_ray.shipping import fingerprint
+from distributed.on_ray.shipping import settle_in
 from distributed.roles import Role
 from distributed.runtime import invoke
-from flappy_core.errors import FlappyError
 
 
 class Host:
@@ -22,13 +21,7 @@ class Host:
     def start(self, code: str) -> dict[str, Any]:
         """Apart from the constructor, so that a role that cannot be built reports why."""
         node = ray.util.get_node_ip_address()
-        if (found := fingerprint()) != code:
-            raise FlappyError(
-                f"{self._plan.name} on {node} would run other code ({found}) than the driver ({code}). "
-                "Install the same version of flappy-apex on every node, and do not edit it during a run."
-            )
-        if home := os.environ.get("FLAPPY_HOME"):
-            os.environ["HOME"] = home
+        settle_in(f"{self._plan.name} on {node}", code)
         if self._plan.kind == "evaluator":
             os.nice(5)  # where cores are short, the learner comes first
         self._role = self._plan.build()

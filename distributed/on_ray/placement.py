@@ -88,7 +88,7 @@ def _check_memory(settings: Settings, task: Task) -> None:
         if needed > there:
             raise InputError(
                 f"replay.capacity ({settings.replay.capacity:,}) needs {gigabytes(needed)} on node "
-                f"{node['NodeManagerAddress']}, which has {gigabytes(there)}. Lower it, or add on-demand nodes and shards."
+                f"{node['NodeManagerAddress']}, which has {gigabytes(there)}. Lower it, or add on-demand nodes."
             )
 
 

@@ -1,10 +1,13 @@
 """Sends the driver's code to a cluster's nodes, and makes sure that no role runs any other."""
 
 import hashlib
+import os
 import sys
 import sysconfig
 from importlib.util import find_spec
 from pathlib import Path
+
+from flappy_core.errors import FlappyError
 
 _PACKAGES = ("actors", "flappy_apex", "flappy_core", "learner", "replay_server")
 
@@ -23,6 +26,17 @@ def fingerprint() -> str:
     for path in sorted(files) + [path for folder in others for path in sorted(folder.rglob("*.py"))]:
         digest.update(path.read_bytes())
     return digest.hexdigest()[:12]
+
+
+def settle_in(who: str, code: str) -> None:
+    """What a worker does first: check that it has the driver's code, and get back the home that Ray was kept from."""
+    if (found := fingerprint()) != code:
+        raise FlappyError(
+            f"{who} would run other code ({found}) than the driver ({code}). "
+            "Install the same version of flappy-apex on every node, and do not edit it during a run."
+        )
+    if home := os.environ.get("FLAPPY_HOME"):
+        os.environ["HOME"] = home
 
 
 def _is_dasks(path: Path, folder: Path) -> bool:

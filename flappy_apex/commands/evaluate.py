@@ -1,10 +1,15 @@
 """Score a policy in fresh greedy games, on the game that it was trained on unless flags change it."""
 
 from dataclasses import asdict
+from pathlib import Path
+from typing import Any
 
 from distributed.flags import given_settings, whole
-from flappy_apex.commands.shared import LEVEL, emit, policy_parser, progress_bar
-from flappy_apex.evaluation import evaluate
+from flappy_apex.commands.shared import LEVEL, emit, policy_parser, progress_bar, table, writing
+from flappy_apex.evaluation import Scores, evaluate, game_of
+from flappy_core.errors import InputError
+from flappy_core.extras import require
+from flappy_core.policy import load_policy
 
 
 def run(arguments: list[str]) -> int:
@@ -14,16 +19,57 @@ def run(arguments: list[str]) -> int:
     parser.add_argument("--max-score", type=whole(1), metavar="N", help="Stop a game at this score. [flappy: 1000]")
     parser.add_argument("--max-steps", type=whole(1), metavar="N", help="Stop a game after this many steps.")
     parser.add_argument("--course", metavar="FILE", help="Start each game on a scripted course, such as a refutation.")
-    parser.add_settings(("engine", *LEVEL), show_defaults=False)
-    options = parser.parse(arguments)
-    with progress_bar("Playing") as progress:
-        limits = {name: getattr(options, name) for name in ("episodes", "seed", "max_score", "max_steps", "course")}
-        scores = evaluate(options.policy, progress=progress, **limits, **given_settings(options))
-    emit(
-        options.json,
-        asdict(scores),
-        f"mean {scores.mean:,.2f}  std {scores.std:,.2f}  median {scores.median:,.10g}  "
-        f"min {scores.min:,.10g}  max {scores.max:,.10g}",
-        f"{scores.episodes:,} games; {scores.crashes:,} ended before their limit",
+    parser.add_argument(
+        "--grid", action="extend", nargs="+", default=[], metavar="NAME=A,B", help="Score every combination of these."
     )
+    parser.add_argument("--heat-map", type=Path, metavar="FILE", help="Draw a grid of one or two settings as a PNG.")
+    parser.add_settings(("engine", *LEVEL, "bar_probability", "max_height", "env", "env_kwargs"), show_defaults=False)
+    options = parser.parse(arguments)
+    if options.heat_map:
+        if len(options.grid) not in (1, 2):
+            raise InputError("--heat-map needs --grid with one or two settings")
+        require("report", "--heat-map", "matplotlib")
+    policy, given, points = load_policy(options.policy), given_settings(options), _points(options.grid)
+    for point in points:
+        game_of(policy, given | point)  # so that a bad level is refused before any is played
+
+    limits = {name: getattr(options, name) for name in ("episodes", "seed", "max_score", "max_steps", "course")}
+    results: list[Scores] = []
+    with progress_bar("Playing") as progress:
+        for point in points:
+            overall = lambda share: progress((len(results) + share) / len(points))  # noqa: E731
+            results.append(evaluate(policy, progress=overall, **limits, **given | point))
+
+    if not options.grid:
+        (scores,) = results
+        figures = "  ".join(f"{name} {value}" for name, value in _figures(scores).items())
+        emit(
+            options.json,
+            asdict(scores),
+            figures,
+            f"{scores.episodes:,} played, {scores.crashes:,} ended before the limit",
+        )
+        return 0
+    cells = list(zip(points, results, strict=True))
+    lines = table([[*points[0], *_figures(results[0])], *([*p.values(), *_figures(s).values()] for p, s in cells)])
+    if options.heat_map:
+        from flappy_apex.charts import heat_map
+
+        with writing(options.heat_map) as draft:
+            heat_map(points, [scores.mean for scores in results]).savefig(draft, format="png")
+        lines.append(f"Heat map: {options.heat_map}")
+    typed = [{name: getattr(game_of(policy, given | p), name) for name in p} | asdict(scores) for p, scores in cells]
+    emit(options.json, {"grid": typed}, *lines)
     return 0
+
+
+def _points(grid: list[str]) -> list[dict[str, Any]]:
+    if not grid:
+        return [{}]
+    from distributed.sweep_plan import grid_points
+
+    return grid_points(grid)
+
+
+def _figures(scores: Scores) -> dict[str, str]:
+    return {name: f"{round(getattr(scores, name), 2):,.10g}" for name in ("mean", "std", "median", "min", "max")}

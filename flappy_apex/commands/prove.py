@@ -28,13 +28,13 @@ def run(arguments: list[str]) -> int:
     result = proof.as_dict()
     if proof.course:
         path = options.out or beside(options.policy, "refutation.json")
-        with writing(path):
-            proof.course.save(path)
+        with writing(path) as draft:
+            proof.course.save(draft)
         result["course_file"] = str(path)
         lines = [
             f"refuted at {level}: it crashes after inheriting velocity {proof.course.velocity}, "
             f"on gaps {', '.join(map(str, proof.course.gaps))}",
-            f"Replay it: flappy evaluate {shlex.quote(options.policy)} --course {shlex.quote(str(path))}",
+            f"Replay it with `flappy evaluate` or: flappy watch {shlex.join([options.policy, '--course', str(path)])}",
         ]
     elif proof.verdict == "proved":
         slowest, fastest = proof.velocities

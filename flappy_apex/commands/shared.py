@@ -3,7 +3,7 @@
 import json
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -29,19 +29,42 @@ def emit(as_json: bool, result: Any, *lines: str) -> None:
     print(json.dumps(result) if as_json else "\n".join(map(printable, lines)))
 
 
+def note(message: str) -> None:
+    """Progress goes to standard error, so that standard output holds only the result."""
+    with suppress(OSError):
+        print(printable(message), file=sys.stderr, flush=True)
+
+
+def table(rows: list[list[Any]]) -> list[str]:
+    cells = [[printable(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return ["  ".join(cell.rjust(width) for cell, width in zip(row, widths, strict=True)) for row in cells]
+
+
 def beside(source: str, name: str) -> Path:
     """Where a command's output goes by default: into the run folder, or next to the policy file."""
     path = Path(source).expanduser()
-    return path / name if path.is_dir() else path.with_name(f"{path.stem}-{name}")
+    return (
+        path / name
+        if path.is_dir()
+        else path.with_name(name if name.startswith(f"{path.stem}.") else f"{path.stem}-{name}")
+    )
 
 
 @contextmanager
-def writing(path: Path) -> Iterator[None]:
+def writing(path: Path) -> Iterator[Path]:
+    """Gives a draft to write, which replaces `path` only once it is complete."""
+    draft = path.parent / f".partial-{path.name}"
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        yield
+        draft.touch()
+        yield draft
+        draft.replace(path)
     except OSError as error:
         raise InputError(f"cannot write {path}: {error.strerror or error}") from None
+    finally:
+        with suppress(OSError):
+            draft.unlink()
 
 
 @contextmanager

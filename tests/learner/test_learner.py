@@ -20,7 +20,7 @@ from replay_server.shard import Shard
 from tests.support import CountingEngine, seed
 
 CPU = torch.device("cpu")
-GRID_TASK = Task(Layer.of(np.random.default_rng(0).normal(size=(20, 5)), -1.5, 2), actions=3, grid=(5, 4))
+GRID_TASK = Task((Layer.of(np.random.default_rng(0).normal(size=(20, 5)), -1.5, 2),), actions=3, grid=(5, 4))
 NETWORKS = [
     {},
     {"dueling": "none", "activation": "hardtanh"},
@@ -126,7 +126,7 @@ def taped_outputs(parameters, noise, network, features):
 
 
 def features_of(observations):
-    layer = GRID_TASK.features
+    layer = GRID_TASK.fixed[0]
     return torch.tensor(np.clip(observations @ layer.matrix[:, :-1].T + layer.matrix[:, -1], layer.low, layer.high))
 
 
@@ -243,7 +243,7 @@ def test_recovers_the_values_of_a_small_mdp(network):
     exits = [[*here[2], *here[2], 1, pay, 0] for pay in (2.5, 1.5)]
     rows = np.float32(stops + moves + exits)
     policy = learn_from(
-        Transitions(rows, np.ones(7, np.float32)), Task(identity(3), 2), 30, network | {"layers": (32,)}
+        Transitions(rows, np.ones(7, np.float32)), Task((identity(3),), 2), 30, network | {"layers": (32,)}
     )
     np.testing.assert_allclose(policy.values(np.float32(here)), [[1, 0, 0.5], [0.5, 1, 2]], atol=0.06)
 
@@ -252,7 +252,7 @@ def test_a_time_limit_is_not_a_crash(monkeypatch):
     monkeypatch.setattr(actor_module, "make_engine", lambda *_, **__: CountingEngine([10**9], lambda t: 1 + 0 * t))
     place = {"index": 0, "actors": 1, "games": 1, "steps": 200, "seed": seed()}
     actor = Actor(GameSettings(), ActorSettings(discount=0.8, time_limit=4), ExplorationSettings(base=1), **place)
-    task = Task(Layer.of([[0, 0, 1]]), 2)
+    task = Task((Layer.of([[0, 0, 1]]),), 2)
     transitions = Transitions.unpack(actor.play(make(task).weights(), Progress())[1])
     assert learn_from(transitions, task, 20, {"layers": (64,)}).values(np.zeros((1, 2), np.float32)) == pytest.approx(
         5, abs=0.05

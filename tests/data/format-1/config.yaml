@@ -11,7 +11,7 @@ level_step: 10
 bar_probability: 0.3
 max_height: 0.6
 field_of_view: 4
-bars_view: scaled
+bars_view: nearest
 env_kwargs: {}
 frame_stack: 1
 curriculum_steps: 0
@@ -34,6 +34,7 @@ actor:
   n_step: 5
   discount: 0.99
   time_limit: 1000
+  reward_scale: 1.0
   survival_bonus: 0.0
   centring_bonus: 0.0
   rehearsal: 0.25
