@@ -14,6 +14,7 @@ _GAMES: dict[str, Values] = {
     "bars": {
         "until": "budget",
         "max_seconds": 100,
+        "bars_view": "corridor",
         "actor.n_step": 1,
         "actor.discount": 0.95,
         "replay.alpha": 0.6,

@@ -78,8 +78,6 @@ def film(
             elif not waiting:
                 for player, choice in zip(players, (action, int(flap)), strict=False):
                     player.step(choice)
-        for player in players:
-            player.engine.close()
 
 
 def save_gif(frames: Iterable[pygame.Surface], path: Path, frame_rate: int) -> None:

@@ -14,7 +14,7 @@ from flappy_core.errors import InputError
 from flappy_core.files import reading, write_atomically
 from flappy_core.policy import POLICY_FILE
 
-_KIND_BYTES = len('{"kind":"prog')  # every row starts with its kind
+_KIND_BYTES = len('{"kind": "pro')  # every row starts with its kind
 
 
 class RunFolder:

@@ -13,6 +13,7 @@ from learner.network import Network
 from learner.settings import LearnerSettings, NetworkSettings
 
 _BETA1, _BETA2, _EPSILON = 0.9, 0.999, 1e-8
+_NEARLY_ZERO = 1e-30  # torch's square root on a CPU is ten times slower on zeros, which dead units give
 
 
 class Rates(NamedTuple):
@@ -53,6 +54,7 @@ class Update:
         self.state |= {name: torch.zeros_like(parameters) for name in ("momentum", "variance", "peak_variance")}
         self.online = Network(self.state["online"], layout, network, size * (1 + settings.double), trained=size)
         self.target = Network(self.state["target"], layout, network, size)
+        self._scratch = torch.empty_like(parameters)
         self._head = DuelingHead(network, task.actions, parameters.device)
         self.loss = CategoricalLoss(settings, network, parameters.device) if network.atoms > 1 else QLoss(settings)
 
@@ -61,12 +63,13 @@ class Update:
         fit, gradient = self.gradient(batch, noise)
         online, target, average, momentum, variance, peak = self.state.values()
         momentum.lerp_(gradient, 1 - _BETA1)
-        variance.lerp_(gradient.square(), 1 - _BETA2)
+        variance.lerp_(torch.mul(gradient, gradient, out=self._scratch), 1 - _BETA2)
         if self._settings.amsgrad:
             variance = torch.maximum(peak, variance, out=peak)
         if self._settings.weight_decay:
             online.mul_(rates.keep)
-        online.addcdiv_(momentum, variance.sqrt().mul_(rates.scale).add_(rates.offset), value=-1)
+        deviation = torch.add(variance, _NEARLY_ZERO, out=self._scratch).sqrt_()
+        online.addcdiv_(momentum, deviation.mul_(rates.scale).add_(rates.offset), value=-1)
         target.lerp_(online, rates.target)
         average.lerp_(online, rates.average)
         return fit

@@ -50,6 +50,8 @@ def test_the_wheel_trains_from_another_folder_with_no_display(elsewhere):
     run([python.with_name("flappy"), "train", *flags(TINY), "--run-dir", "run"], env=bare)
     assert summary_of("run")["updates"] == 40
     assert "mean" in run([python.with_name("flappy"), "evaluate", "run"], env=bare).stdout
+    run([python.with_name("flappy"), "watch", "run", "--out", "bird.gif", "--seconds", 1], env=bare)
+    assert Path("bird.gif").read_bytes().startswith(b"GIF89a")
 
 
 def test_shares_no_name_with_dask_and_both_work_in_one_folder(elsewhere):

@@ -123,9 +123,8 @@ def _draw_bars(state: np.ndarray, standing: np.ndarray, colour: Colour) -> pygam
     return canvas
 
 
-@cache
 def _font(size: int) -> pygame.font.Font:
-    pygame.font.init()
+    pygame.font.init()  # each time, since closing a Gymnasium environment shuts all of pygame down
     return pygame.font.Font(None, size)
 
 

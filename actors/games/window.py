@@ -15,8 +15,7 @@ class Input(NamedTuple):
 class Window:
     def __init__(self, title: str, frame_rate: int) -> None:
         pygame.display.init()
-        pygame.display.set_caption(f"flappy-apex: {title}")
-        self._screen: pygame.Surface | None = None
+        self._title = f"flappy-apex: {title}"
         self._clock, self._frame_rate = pygame.time.Clock(), frame_rate
 
     @property
@@ -25,9 +24,11 @@ class Window:
 
     def show(self, frame: pygame.Surface) -> Input:
         """Gives what was pressed since the last frame."""
-        if self._screen is None or self._screen.get_size() != frame.get_size():
-            self._screen = pygame.display.set_mode(frame.get_size())
-        self._screen.blit(frame, (0, 0))
+        screen = pygame.display.get_surface()
+        if screen is None or screen.get_size() != frame.get_size():
+            screen = pygame.display.set_mode(frame.get_size())
+            pygame.display.set_caption(self._title)
+        screen.blit(frame, (0, 0))
         pygame.display.flip()
         self._clock.tick(self._frame_rate)
         events = pygame.event.get()

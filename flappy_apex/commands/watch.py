@@ -1,6 +1,7 @@
 """See a policy play: in a window, or with --out as a GIF or MP4 that needs no display. Esc closes the window."""
 
 import itertools
+import os
 from contextlib import closing, suppress
 from pathlib import Path
 
@@ -47,6 +48,7 @@ def run(arguments: list[str]) -> int:
     seconds = options.seconds or (min(10 + 2 * len(course.gaps), _LONGEST_GIF) if course else 10)
     if suffix == ".gif" and seconds > _LONGEST_GIF:
         raise InputError(f"a GIF can be at most {_LONGEST_GIF} seconds long. Write an .mp4 instead.")
+    os.environ.update(SDL_VIDEODRIVER="dummy", SDL_AUDIODRIVER="dummy")  # for environments that draw with pygame
     with writing(options.out) as draft:
         save(itertools.islice(frames, seconds * rate), draft, rate)
     emit(False, None, f"Wrote {options.out}")

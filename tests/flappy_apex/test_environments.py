@@ -12,12 +12,16 @@ from tests.actors.games.recordings import pilot
 FLAPPY = "flappy_apex:FlappyBird-PLE-v0"
 
 
-@pytest.mark.parametrize("options", [{}, {"width": 256, "height": 256, "pipe_gap": 80}])
-def test_gymnasiums_checker_passes(options):
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [(FLAPPY, {}), (FLAPPY, {"width": 256, "height": 256, "pipe_gap": 80}), ("flappy_apex:FlappyBars-v0", {})],
+)
+def test_gymnasiums_checker_passes(name, options, monkeypatch):
+    monkeypatch.setenv("SDL_VIDEODRIVER", "dummy")
     with warnings.catch_warnings():
         warnings.simplefilter("error")
         warnings.filterwarnings("ignore", ".*pkg_resources")
-        check_env(gymnasium.make(FLAPPY, **options).unwrapped)
+        check_env(gymnasium.make(name, **options).unwrapped)
 
 
 def test_a_scripted_course_then_random_gaps():
