@@ -1,20 +1,27 @@
 PYTHON ?= python3
 BIN := .venv/bin
-PIP := $(BIN)/pip install --quiet --constraint constraints.txt
+INSTALL := pip install --quiet --constraint constraints.txt
 
-.PHONY: setup setup-ci train test test-cluster lint
+.PHONY: setup setup-ci setup-peers train test test-cluster lint study benchmark-gym
 
 setup: .venv/ready
 
 .venv/ready: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(PIP) --editable '.[dev]'
+	$(BIN)/$(INSTALL) --editable '.[dev]'
 	$(BIN)/python -m distributed.warming
 	touch $@
 
 # Dask goes into a folder of its own, for the test that installs both.
 setup-ci: setup
-	test -d .venv/dask || $(PIP) --target .venv/dask distributed
+	test -d .venv/dask || $(BIN)/$(INSTALL) --target .venv/dask distributed
+
+setup-peers: .venv-peers/ready
+
+.venv-peers/ready: pyproject.toml constraints.txt benchmarks/peers/requirements.txt
+	$(PYTHON) -m venv .venv-peers
+	.venv-peers/bin/$(INSTALL) --editable '.[ple,report]' --requirement benchmarks/peers/requirements.txt
+	touch $@
 
 train: setup
 	$(BIN)/python -m distributed.launch --actors 8 $(ARGS)
@@ -30,3 +37,9 @@ lint: setup
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
+
+study: setup-peers
+	.venv-peers/bin/python -m benchmarks.study $(ARGS)
+
+benchmark-gym: setup-peers
+	.venv-peers/bin/python -m benchmarks.gym_race $(ARGS)

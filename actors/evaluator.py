@@ -45,7 +45,7 @@ class Evaluator:
 
     def _examine(self, policy: Policy, questions: Questions) -> Generator[float, None, Exam]:
         scores = proof = None
-        solved, starts = False, b""
+        solved, starts, began = False, b"", time.monotonic()
         if questions.score:
             scores = yield from self._play(policy, _REPORTING if questions.held_out else _PICKING)
             if questions.target is not None and scores["mean"] >= questions.target:
@@ -57,12 +57,13 @@ class Evaluator:
             result = yield from check(policy, self._game.level, self._settings.proof_states, rng)
             proof = result.as_dict()
             starts = b"" if result.starts is None else pack(result.starts)
-        return Exam(policy.updates, scores, solved, proof, starts)
+        return Exam(policy.updates, scores, solved, proof, starts, time.monotonic() - began)
 
     def _stream(self, policy: Policy, purpose: int) -> np.random.SeedSequence:
         return np.random.SeedSequence(self._seed.entropy, spawn_key=(*self._seed.spawn_key, purpose, policy.updates))
 
     def _play(self, policy: Policy, purpose: int) -> Generator[float, None, dict[str, Any]]:
         max_score, max_steps, _ = protocol(self._game)
-        with closing(make_engine(self._game, self._settings.episodes, self._stream(policy, purpose))) as engine:
+        games = (purpose == _PICKING and self._settings.picking_episodes) or self._settings.episodes
+        with closing(make_engine(self._game, games, self._stream(policy, purpose))) as engine:
             return (yield from play_games(policy, engine, max_score, max_steps))

@@ -2,15 +2,19 @@
 
 import contextlib
 import json
+import multiprocessing
 import os
 import platform
 import statistics
 import subprocess
 import sys
 import time
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import psutil
+
+from flappy_core.run_folder import RunFolder
 
 RESULTS = Path(__file__).parent / "results"
 LAUNCH = [sys.executable, "-m", "distributed.launch"]
@@ -60,6 +64,23 @@ def train(run, *flags, watch=None, every=3.0):
     if process.returncode:
         raise RuntimeError(f"the run ended with status {process.returncode}:\n{output}")
     return summary_of(run) | {"command_seconds": time.monotonic() - began}
+
+
+def seconds_to_solution(run):
+    """From the first step until the policy that solved the game existed. Like a peer's, it leaves out judging."""
+    summary, exams = summary_of(run), [row for row in RunFolder(run).read_metrics() if row["kind"] == "evaluation"]
+    if summary["outcome"] != "solved":
+        return summary["training_seconds"]
+    in_the_way = exams if summary["dashboard"] is None else exams[-1:]  # on Ray, training goes on beside the others
+    return exams[-1]["training_seconds"] - sum(row["evaluation_seconds"] for row in in_the_way)
+
+
+def in_fresh_process(function, *arguments):
+    """A peer's result, with `command_seconds`: its imports, its set-up and its training, but none of its judging."""
+    began = time.monotonic()
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        result = pool.submit(function, *arguments).result()
+    return result | {"command_seconds": result["first_step_at"] - began + result["seconds"]}
 
 
 def seconds_of(action, repeats=5):

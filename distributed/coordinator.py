@@ -211,7 +211,11 @@ class Coordinator:
         self._display.show(status)
 
     def _examined(self, exam: Exam) -> None:
-        row = {"kind": "evaluation"} | self._counters() | {"policy_updates": exam.updates}
+        row = (
+            {"kind": "evaluation"}
+            | self._counters()
+            | {"policy_updates": exam.updates, "evaluation_seconds": exam.seconds}
+        )
         if exam.scores:
             row |= {"score": exam.scores["mean"], "score_std": exam.scores["std"]}
             self._summary.update({"last_score": exam.scores["mean"]})

@@ -41,6 +41,7 @@ _GAMES: dict[str, Values] = {
         "learner.learning_rate": 2e-3,
         "learner.final_rate_share": 0.2,
         "evaluation.every": 256,
+        "evaluation.picking_episodes": 12,
     },
 }
 

@@ -46,10 +46,7 @@ class Role:
     def build(self) -> Any:
         settings, replay = self.settings, self.settings.replay
         seed = seed_of(settings, self.kind, self.index, self.incarnation)
-        if self.task.env_spec is not None and self.kind in ("actor", "evaluator"):
-            import gymnasium
-
-            gymnasium.registry[self.task.env_spec.id] = self.task.env_spec
+        self.task.register_env()
         match self.kind:
             case "actor":
                 from actors.actor import Actor

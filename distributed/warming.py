@@ -1,6 +1,8 @@
 """Compiles the numba kernels that a run needs, so that they are cached. `make setup` runs it as a program."""
 
+import fcntl
 from contextlib import suppress
+from pathlib import Path
 
 import numpy as np
 
@@ -15,6 +17,7 @@ def compile_kernels(settings: Settings, task: Task) -> None:
     from actors.actor import Actor
     from replay_server.shard import Shard
 
+    task.register_env()
     seed = np.random.SeedSequence(0)
     game = settings.game().model_copy(update={"engine": "fast"})
     policy = Policy((*task.fixed, Layer.of(np.zeros((task.actions, task.features + 1)))))
@@ -23,10 +26,25 @@ def compile_kernels(settings: Settings, task: Task) -> None:
     shard.insert(actor.play(policy.pack(), Progress())[1])
     shard.sample(1, 1, 1.0, Priorities(0, np.zeros(1, np.int64), np.ones(1, np.float32)).pack())
     if settings.until == "proof":
+        from actors.games.flappy import FlappyEngine
         from actors.proof.check import check
 
+        engine = FlappyEngine(settings.level, 1, seed)
+        engine.place(np.ones(1, np.bool_), engine.state)
         with suppress(StopIteration):
             next(check(policy, settings.level, max_states=1))
+
+
+def compile_once_here(settings: Settings, task: Task) -> None:
+    """On a cluster's node, where the code has just arrived: one role compiles while the others wait for the cache."""
+    marker = Path(__file__).with_name("__pycache__") / f"compiled-{settings.kind}-{settings.until}"
+    with open(__file__) as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not marker.exists():
+            compile_kernels(settings, task)
+            with suppress(OSError):
+                marker.parent.mkdir(exist_ok=True)
+                marker.touch()
 
 
 if __name__ == "__main__":

@@ -131,3 +131,4 @@ class Exam:
     proof: dict[str, Any] | None = None
     starts: bytes = b""
     """Game states shortly before the crashes that the check found, packed."""
+    seconds: float = 0.0

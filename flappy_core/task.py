@@ -26,3 +26,9 @@ class Task:
     @property
     def features(self) -> int:
         return len(self.fixed[-1].matrix)
+
+    def register_env(self) -> None:
+        if self.env_spec is not None:
+            import gymnasium
+
+            gymnasium.registry[self.env_spec.id] = self.env_spec

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from learner.layout import ACTIVATIONS, Layout
+from learner.products import product
 from learner.settings import NetworkSettings
 
 
@@ -63,7 +64,7 @@ class Network:
         self.weights = Weights(parameters, layout)
         self._low, self._high = ACTIVATIONS[settings.activation]
         self._trained = trained
-        self._activations = [parameters.new_ones(units + 1, columns) for units, _ in layout.shapes]
+        self._activations = [parameters.new_ones(units + 1, columns) for units, _ in layout.shapes[:-1]]
         self._units = [activation[:-1] for activation in self._activations]
         self._gradient = torch.zeros_like(self.weights.dense)
         # Taking a view costs as much as a small operation, so the backward pass takes its views once.
@@ -79,19 +80,17 @@ class Network:
         self._first_gradient = split_matrices(self._gradient, layout)[0]
 
     def forward(self, features: Tensor) -> Tensor:
-        """(features + 1, columns) to (outputs, columns), valid until the next call."""
-        x, last = features, self._units[-1]
-        for matrix, activation, units in zip(self.weights.matrices, self._activations, self._units, strict=True):
-            torch.mm(matrix, x, out=units)
-            if units is not last:
-                units.clamp_(self._low, self._high)
+        """(features + 1, columns) to (outputs, columns)."""
+        x = features
+        for matrix, activation, units in zip(self.weights.matrices, self._activations, self._units, strict=False):
+            torch.clamp(product(matrix, x), self._low, self._high, out=units)
             x = activation
-        return last
+        return product(self.weights.matrices[-1], x)
 
     def backward(self, features: Tensor, gradient: Tensor) -> Tensor:
         """The parameters' gradient, from that of the trained columns of the last forward pass's outputs."""
         for matrix_gradient, transposed, inputs, units in self._backward:
             torch.mm(gradient, inputs, out=matrix_gradient)
-            gradient = torch.ops.aten.hardtanh_backward(transposed.mm(gradient), units, self._low, self._high)
+            gradient = torch.ops.aten.hardtanh_backward(product(transposed, gradient), units, self._low, self._high)
         torch.mm(gradient, features[:, : self._trained].T, out=self._first_gradient)
         return self.weights.gradient(self._gradient)

@@ -37,4 +37,5 @@ class LearnerSettings(Section):
     average_rate: float = setting(
         0.01, "Evaluated and saved weights are a running average with this rate; 1 for the latest.", gt=0, le=1
     )
+    cuda_graph: bool = setting(True, "On a GPU, capture the whole update and launch it as one.")
     threads: Whole = setting(1, "CPU threads for torch. More help only large networks.", ge=1, le=256)

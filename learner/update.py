@@ -32,7 +32,7 @@ def learning_rate(settings: LearnerSettings, done: np.ndarray) -> np.ndarray:
 
 
 def schedule(settings: LearnerSettings, done: int, count: int) -> np.ndarray:
-    """The fields of `Rates` for the next `count` updates, (fields, count)."""
+    """The fields of `Rates` for the next `count` updates, (count, fields)."""
     number = np.arange(done + 1, done + count + 1)
     rate = learning_rate(settings, number - 1)
     step = rate / (1 - _BETA1**number)
@@ -42,7 +42,9 @@ def schedule(settings: LearnerSettings, done: int, count: int) -> np.ndarray:
         target = (number % settings.target_period == 0) * float(settings.target_unit == "updates")
     scale = 1 / (step * np.sqrt(1 - _BETA2**number))
     average = np.maximum(settings.average_rate, 1 / number)  # a plain mean at first, so the initial weights drop out
-    return np.stack([scale, _EPSILON / step, 1 - rate * settings.weight_decay, target, average]).astype(np.float32)
+    return np.stack([scale, _EPSILON / step, 1 - rate * settings.weight_decay, target, average], axis=1).astype(
+        np.float32
+    )
 
 
 class Update:

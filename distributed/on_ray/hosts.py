@@ -9,6 +9,7 @@ from threadpoolctl import threadpool_limits
 from distributed.on_ray.shipping import settle_in
 from distributed.roles import Role
 from distributed.runtime import invoke
+from distributed.warming import compile_once_here
 
 
 class Host:
@@ -18,10 +19,12 @@ class Host:
     def __repr__(self) -> str:
         return self._plan.label
 
-    def start(self, code: str) -> dict[str, Any]:
+    def start(self, code: str, on_cluster: bool = False) -> dict[str, Any]:
         """Apart from the constructor, so that a role that cannot be built reports why."""
         node = ray.util.get_node_ip_address()
         settle_in(f"{self._plan.name} on {node}", code)
+        if on_cluster and self._plan.kind != "learner":
+            compile_once_here(self._plan.settings, self._plan.task)
         if self._plan.kind == "evaluator":
             os.nice(5)  # where cores are short, the learner comes first
         self._role = self._plan.build()

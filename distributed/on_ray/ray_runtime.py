@@ -39,7 +39,7 @@ class RayRuntime(Runtime):
         options = {"name": role.name, "namespace": self._namespace, "max_restarts": 0, "enable_task_events": False}
         handle = self._classes[role.kind].options(**options, **self._placement.options(role)).remote(role)
         self._handles[role.name] = handle
-        self._pending[ticket := handle.start.remote(self._code)] = role.name, []
+        self._pending[ticket := handle.start.remote(self._code, self.elastic)] = role.name, []
         return ticket
 
     def call(self, name: str, method: str, arguments: Sequence[Any], payloads: int) -> Hashable:

@@ -18,6 +18,7 @@ SPOT = {"ray.io/market-type": "spot"}
 @pytest.fixture
 def cluster(monkeypatch):
     monkeypatch.setenv("RAY_health_check_period_ms", "500")
+    monkeypatch.setenv("RAY_worker_niceness", "0")
     nodes = Cluster(initialize_head=True, head_node_args={"num_cpus": 1, "include_dashboard": False})
     yield nodes
     ray.shutdown()
@@ -34,7 +35,7 @@ def nodes_of(run_dir):
 
 def test_a_worker_node_is_lost_and_another_joins(cluster, launch):
     first = cluster.add_node(num_cpus=2, labels=SPOT)
-    process = launch(on(cluster, run_dir="run", actors=3, max_updates=None, max_seconds=75))
+    process = launch(on(cluster, run_dir="run", actors=3, max_updates=8000, **{"flow.round": 1}))
     wait_until(lambda: summary_of("run")["updates"] and len(nodes_of("run")) == 7)
     on_spot = {name for name, node in nodes_of("run").items() if node == first.node_id}
     assert len(on_spot) == 2 and all(name.startswith("actor") for name in on_spot)
@@ -47,6 +48,7 @@ def test_a_worker_node_is_lost_and_another_joins(cluster, launch):
     wait_until(lambda: {nodes_of("run")[name] for name in on_spot} == {second.node_id})
     process.communicate()
     assert (process.returncode, summary_of("run")["outcome"]) == (0, "budget")
+    assert summary_of("run")["updates"] == 8000
     assert set(summary_of("run")["restarts_by_role"]) == on_spot
 
 

@@ -1,3 +1,5 @@
+import copy
+
 import numpy as np
 import pytest
 import torch
@@ -13,8 +15,11 @@ from flappy_core.errors import DivergedError, InputError
 from flappy_core.messages import Priorities, Progress, Sample, Transitions
 from flappy_core.policy import Layer, Policy
 from flappy_core.task import Task
+from learner import stepping
+from learner.feeding import importance_weights
 from learner.heads import Batch, CategoricalLoss, DuelingHead, QLoss
-from learner.learner import Learner, importance_weights
+from learner.learner import Learner
+from learner.products import product
 from learner.settings import LearnerSettings, NetworkSettings
 from replay_server.shard import Shard
 from tests.support import CountingEngine, seed
@@ -89,7 +94,7 @@ def test_categorical_projection_worked_out_by_hand():
 
 
 def test_importance_weights_worked_out_by_hand():
-    assert importance_weights(torch.tensor([0.01, 0.04, 0.16]), 0.5).tolist() == pytest.approx([1, 0.5, 0.25])
+    assert importance_weights(np.array([0.01, 0.04, 0.16]), 0.5).tolist() == pytest.approx([1, 0.5, 0.25])
 
 
 def taped_outputs(parameters, noise, network, features):
@@ -135,8 +140,7 @@ def features_of(observations):
 def test_updates_equal_autograd_with_torchs_adam(network, settings):
     learner = make(network=network, final_rate_share=1, learning_rate=0.01, target_rate=0.3, **settings)
     network, settings = learner._network, learner._settings
-    draws, draw = [], learner._draw_noise
-    learner._draw_noise = lambda: draws.append(draw()) or draws[-1]
+    draws = torch.tensor(copy.deepcopy(learner._rng).standard_normal((6, 2, learner._layout.size), np.float32))
     online = torch.tensor(tensors(learner)["online"], requires_grad=True)
     target, sample = online.detach().clone(), random_sample(batches=6)
     report, _, priorities = learner.train(6, Progress(), sample.pack())
@@ -145,7 +149,6 @@ def test_updates_equal_autograd_with_torchs_adam(network, settings):
     support, errors, losses = torch.linspace(-5, 5, network.atoms), [], []
     weights = torch.tensor(sample.probabilities**-0.4 / (sample.probabilities**-0.4).max())
     for rows, weight, noise in zip(sample.rows, weights, draws, strict=True):
-        noise = [None, None] if noise is None else noise.clone()
         actions, returns, discounts = torch.tensor(rows[:, -3:]).T
         predicted = taped_outputs(online, noise[0], network, features_of(rows[:, :4]))[range(16), actions.long()]
         with torch.no_grad():
@@ -259,6 +262,32 @@ def test_a_time_limit_is_not_a_crash(monkeypatch):
     )
 
 
+@pytest.mark.parametrize("network", NETWORKS)
+def test_the_update_that_a_gpu_captures_equals_the_eager_one(network, monkeypatch):
+    monkeypatch.setattr(stepping, "capture", lambda step: step() or step)  # everything but the capture itself
+    eager, replayed = make(network=network), make(network=network)
+    replayed._captures = True
+    for batches in (37, 3):
+        sample = random_sample(batches).pack()
+        assert replayed.train(99, Progress(), sample)[1:] == eager.train(99, Progress(), sample)[1:]
+    assert isinstance(replayed._stepper, stepping.Replayed)
+
+
+def test_a_graph_that_disagrees_is_not_used(monkeypatch):
+    monkeypatch.setattr(stepping, "capture", lambda step: lambda: None)
+    eager, guarded, sample = make(), make(), random_sample(3).pack()
+    guarded._captures = True
+    with pytest.warns(UserWarning, match="disagrees"):
+        assert guarded.train(3, Progress(), sample)[1:] == eager.train(3, Progress(), sample)[1:]
+
+
+@pytest.mark.parametrize("transposed", [False, True])
+def test_large_products_equal_torchs(transposed):
+    left, right = torch.randn(65, 65), torch.randn(65, 1024)[:, 512:]
+    left = left[:, :-1].T if transposed else left
+    torch.testing.assert_close(product(left, right), left @ right, atol=1e-4, rtol=1e-4)
+
+
 def test_a_non_finite_loss_is_an_error():
     sample = random_sample()
     sample.rows[0, 0, -2] = np.inf
@@ -281,5 +310,6 @@ def test_a_gpu_gives_the_cpus_errors_and_a_state_that_the_cpu_takes(network):
         sample = random_sample(batches=4, number=number).pack()
         ours, theirs = (Priorities.unpack(learner.train(4, Progress(), sample)[2]) for learner in (on_gpu, on_cpu))
         np.testing.assert_allclose(ours.priorities, theirs.priorities, atol=5e-3)
+    assert isinstance(on_gpu._stepper, stepping.Replayed)
     on_cpu.set_state(on_gpu.get_state())
     assert on_cpu.get_state() == on_gpu.get_state()
