@@ -65,7 +65,7 @@ def running_mean(values: np.ndarray, window: int) -> np.ndarray:
 
 
 def plot_group(axes: Axes, curves: Sequence[Curve], label: str, number: int, smooth: bool = False) -> None:
-    """One run as a line; several as their mean, in a band from the lowest to the highest."""
+    """One run as a line; several as the mean of those that reach each point, in a band from lowest to highest."""
     curves = [curve for curve in curves if len(curve[0])]
     line: dict[str, Any] = {"color": colour(number), "label": literal(label), "linewidth": 1.8}
     if smooth:
@@ -76,9 +76,11 @@ def plot_group(axes: Axes, curves: Sequence[Curve], label: str, number: int, smo
         axes.plot(*curves[0], marker="o" if len(curves[0][0]) < 30 else None, markersize=3.5, **line)
     elif curves:
         grid = np.linspace(min(x[0] for x, _ in curves), max(x[-1] for x, _ in curves), 300)
-        values = np.array([np.interp(grid, x, y) for x, y in curves])  # a run that has ended keeps its last value
+        values = np.ma.masked_invalid([np.interp(grid, x, y, left=np.nan, right=np.nan) for x, y in curves])
         axes.fill_between(grid, values.min(0), values.max(0), color=colour(number), alpha=0.15, linewidth=0)
         axes.plot(grid, values.mean(0), **line)
+        for x, y in curves if not smooth else ():
+            axes.plot(x, y, ".", color=colour(number), markersize=4 if len(x) < 30 else 0)
 
 
 def flap_map(policy: Policy, level: Level) -> Figure:

@@ -134,7 +134,7 @@ def _maps(groups: Groups) -> Iterator[tuple[str, str, Figure]]:
     for number, (record, *_) in enumerate(list(groups.values())[:_MOST_MAPS], 1):
         if record.policy and record.policy.game.get("env") == "flappy":
             level = Level(*(record.policy.game[name] for name in Level._fields))
-            yield f"flap-map-{number}", f"Where {record.name} flaps", charts.flap_map(record.policy, level)
+            yield f"flap-map-{number}", f"Where the policy flaps: {record.name}", charts.flap_map(record.policy, level)
 
 
 def _text(value: object) -> str:

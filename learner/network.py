@@ -10,7 +10,6 @@ import torch
 from torch import Tensor
 
 from learner.layout import ACTIVATIONS, Layout
-from learner.products import product
 from learner.settings import NetworkSettings
 
 
@@ -83,14 +82,14 @@ class Network:
         """(features + 1, columns) to (outputs, columns)."""
         x = features
         for matrix, activation, units in zip(self.weights.matrices, self._activations, self._units, strict=False):
-            torch.clamp(product(matrix, x), self._low, self._high, out=units)
+            torch.mm(matrix, x, out=units).clamp_(self._low, self._high)
             x = activation
-        return product(self.weights.matrices[-1], x)
+        return self.weights.matrices[-1].mm(x)
 
     def backward(self, features: Tensor, gradient: Tensor) -> Tensor:
         """The parameters' gradient, from that of the trained columns of the last forward pass's outputs."""
         for matrix_gradient, transposed, inputs, units in self._backward:
             torch.mm(gradient, inputs, out=matrix_gradient)
-            gradient = torch.ops.aten.hardtanh_backward(product(transposed, gradient), units, self._low, self._high)
+            gradient = torch.ops.aten.hardtanh_backward(transposed.mm(gradient), units, self._low, self._high)
         torch.mm(gradient, features[:, : self._trained].T, out=self._first_gradient)
         return self.weights.gradient(self._gradient)

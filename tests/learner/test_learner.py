@@ -19,7 +19,6 @@ from learner import stepping
 from learner.feeding import importance_weights
 from learner.heads import Batch, CategoricalLoss, DuelingHead, QLoss
 from learner.learner import Learner
-from learner.products import product
 from learner.settings import LearnerSettings, NetworkSettings
 from replay_server.shard import Shard
 from tests.support import CountingEngine, seed
@@ -279,13 +278,6 @@ def test_a_graph_that_disagrees_is_not_used(monkeypatch):
     guarded._captures = True
     with pytest.warns(UserWarning, match="disagrees"):
         assert guarded.train(3, Progress(), sample)[1:] == eager.train(3, Progress(), sample)[1:]
-
-
-@pytest.mark.parametrize("transposed", [False, True])
-def test_large_products_equal_torchs(transposed):
-    left, right = torch.randn(65, 65), torch.randn(65, 1024)[:, 512:]
-    left = left[:, :-1].T if transposed else left
-    torch.testing.assert_close(product(left, right), left @ right, atol=1e-4, rtol=1e-4)
 
 
 def test_a_non_finite_loss_is_an_error():
