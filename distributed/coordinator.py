@@ -100,7 +100,7 @@ class Coordinator:
             self._wait(self._restorer.pump, or_stop=True)
             if self._restorer.exact and self._plan.checkpoint:
                 pipeline.go_on_from(self._plan.checkpoint.state["pipeline"]["next_actor"])
-        self._stop.without_waiting = None
+        self._stop.can_save = True
         self._training = self._stop.signal is None
         self._last_row = self._last_checkpoint = time.monotonic()
         self._summary.clock.start_training()

@@ -16,7 +16,8 @@ _GAMES: dict[str, Values] = {
         "max_seconds": 100,
         "bars_view": "corridor",
         "actor.n_step": 1,
-        "actor.discount": 0.95,
+        "actor.discount": 0.97,
+        "exploration.base": 0.2,
         "replay.alpha": 0.6,
         "replay.beta": 0.4,
         "network.layers": (96, 96),
@@ -117,7 +118,7 @@ RECIPES: dict[str, Values] = {
 }
 
 # The returns that a categorical head has to cover, under each game's default discount and reward scale.
-_RETURNS = {"flappy": (-5, 5), "bars": (-1, 6), "gymnasium": (-15, 15)}
+_RETURNS = {"flappy": (-5, 5), "bars": (-1, 9), "gymnasium": (-15, 15)}
 
 
 def with_presets(given: Values) -> Values:

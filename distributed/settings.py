@@ -74,6 +74,7 @@ class Settings(GameSettings):
     @model_validator(mode="after")
     def _check_together(self) -> Self:
         replay, network, exploration = self.replay, self.network, self.exploration
+        until = self.until if "until" in self.model_fields_set else None  # left unset, it follows the other settings
         contradictions = {
             f"replay.capacity ({replay.capacity:,}) is below replay.warmup ({replay.warmup:,}), so learning would "
             "never start. Raise the capacity.": replay.capacity < replay.warmup,
@@ -83,11 +84,11 @@ class Settings(GameSettings):
             "Use fewer shards.": replay.capacity < self.shards,
             "serial runs without Ray, so it cannot join the cluster at address. Leave one of them out.": self.serial
             and self.address is not None,
-            "until proof needs env flappy, on one level and with frame_stack 1. Use until score.": self.until == "proof"
+            "until proof needs env flappy, on one level and with frame_stack 1. Use until score.": until == "proof"
             and (self.kind != "flappy" or self.frame_stack > 1 or self.random_levels),
             f"target_score applies to until score, and until is {self.until}. Leave one of them out.": self.target_score
             is not None
-            and self.until != "score",
+            and until not in ("score", None),
             "until budget needs max_seconds, max_updates, max_steps or max_episodes.": self.until == "budget"
             and not (self.max_seconds or self.max_updates or self.max_steps or self.max_episodes),
             f"network.value_min ({network.value_min:g}) must be below network.value_max "

@@ -26,9 +26,10 @@ class Stop:
     def __init__(self) -> None:
         self.signal: int | None = None
         self._hurried_at: float | None = None
-        self.without_waiting: Callable[[], None] | None = lambda: None
-        """While there is nothing to save, what to do before exiting on the spot."""
+        self.can_save = False
+        """Until there is something to save, a signal exits on the spot."""
         self.last_words: list[Callable[[], None]] = []
+        """What to do before such an exit."""
 
     def request(self, number: int) -> None:
         self.hurry()
@@ -77,8 +78,7 @@ def _watch_signals() -> Stop:
 
     def watch() -> None:
         stop.request(signal.sigwait(wanted))
-        if (note := stop.without_waiting) is not None:
-            stop.last_words.insert(0, note)
+        if not stop.can_save:
             leave()
         threading.Timer(_GRACE_SECONDS, leave).start()
         signal.sigwait({signal.SIGINT})

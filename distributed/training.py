@@ -34,21 +34,23 @@ def train(
 
     def conclude() -> None:
         display.close()
+        plan.folder.free_reserve()
         with suppress(OSError):
             summary.write()
         for line in closing_lines(summary.snapshot(), str(plan.folder.path)):
             display.say(line)
 
-    def interrupted_while_starting() -> None:
-        summary.update({"outcome": "interrupted"})
-        conclude()
+    def cut_short() -> None:
+        if summary["outcome"] == "running":
+            summary.update({"outcome": "interrupted"})
+            conclude()
 
     with ExitStack() as cleanup:
         cleanup.callback(plan.folder.unlock)
         try:
             _write_config(plan)
             summary.write()
-            stop.without_waiting = interrupted_while_starting
+            stop.last_words.append(cut_short)
             display.say(_opening_line(plan))
             plan, runtime = _open_runtime(plan, owns_process, display)
             cleanup.callback(runtime.close)
@@ -61,7 +63,7 @@ def train(
             if plan.mirror:
                 plan.mirror.upload(plan.folder)
         except Exception as error:
-            stop.without_waiting = None
+            stop.can_save = True
             failure = _explained(error, plan)
             summary.update({"outcome": "failed", "reason": str(failure)})
             conclude()

@@ -83,13 +83,12 @@ def film(
 def save_gif(frames: Iterable[pygame.Surface], path: Path, frame_rate: int) -> None:
     from PIL import Image
 
-    def images() -> Generator[Image.Image, None, None]:
-        for frame in frames:
-            yield Image.fromarray(drawing.pixels(frame)).quantize(
-                255, Image.Quantize.FASTOCTREE, dither=Image.Dither.NONE
-            )
-
-    first, *rest = images()
+    # One palette for all frames, from the first seconds, keeps the sky from flickering and the file small.
+    arrays = map(drawing.pixels, frames)
+    opening = list(itertools.islice(arrays, 4 * frame_rate))
+    palette = Image.fromarray(np.concatenate(opening[::-frame_rate])).quantize(255, Image.Quantize.MAXCOVERAGE)
+    images = map(Image.fromarray, itertools.chain(opening, arrays))
+    first, *rest = (image.quantize(palette=palette, dither=Image.Dither.NONE) for image in images)
     # A GIF counts in hundredths of a second, so 30 frames a second need delays of unequal length.
     delays = (10 * np.diff(np.round(np.arange(len(rest) + 2) * 100 / frame_rate))).tolist()
     first.save(path, "GIF", save_all=True, append_images=rest, duration=delays, loop=0)

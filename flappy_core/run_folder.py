@@ -7,6 +7,7 @@ import os
 import time
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
 
@@ -14,6 +15,7 @@ from flappy_core.errors import InputError
 from flappy_core.files import reading, write_atomically
 from flappy_core.policy import POLICY_FILE
 
+_RESERVE_BYTES = 64 << 10
 _KIND_BYTES = len('{"kind": "pro')  # every row starts with its kind
 
 
@@ -69,6 +71,13 @@ class RunFolder:
             os.close(descriptor)
             raise InputError(f"another process is training in {self.path}") from None
         self._lock = descriptor
+        with suppress(OSError):
+            os.write(descriptor, bytes(_RESERVE_BYTES))
+
+    def free_reserve(self) -> None:
+        """The lock file holds some disk space back, so that the last summary fits on a disk that has filled up."""
+        if self._lock is not None:
+            os.ftruncate(self._lock, 0)
 
     def unlock(self) -> None:
         if self._lock is not None:

@@ -126,6 +126,7 @@ def _join(cleanup: ExitStack, address: str, env: str) -> str | None:
 
     cleanup.callback(ray.shutdown)
     try:
-        return _init(address=address, runtime_env={"py_modules": modules_to_ship(env)})
+        with silence():
+            return _init(address=address, runtime_env={"py_modules": modules_to_ship(env)})
     except (ConnectionError, RuntimeError, ValueError, ray.exceptions.RayError) as error:
         raise InputError(f"cannot join the Ray cluster at {address}: {' '.join(str(error).split())}") from None

@@ -131,3 +131,9 @@ def test_bad_input_gets_one_line_before_ray_or_torch_load(arguments, complaint, 
 def test_without_ple_the_error_points_to_its_instructions():
     with pytest.raises(InputError, match="ntasfi/PyGame-Learning-Environment"):
         flappy_apex.train(engine="ple")
+
+
+def test_typed_settings_go_over_their_games_defaults():
+    settings = flappy_apex.Settings(env="bars", serial=True, max_updates=3, evaluation={"episodes": 2})
+    saved = read_settings(flappy_apex.train(settings, actors=1, quiet=True).path / "config.yaml")
+    assert (saved["until"], saved["bars_view"], saved["evaluation.episodes"]) == ("budget", "corridor", "2")

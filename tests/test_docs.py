@@ -1,0 +1,73 @@
+"""The docs' `sh` and `python` examples run, and their tables of settings and metrics are complete."""
+
+import re
+import shlex
+import sys
+
+import pytest
+
+from distributed.flags import show
+from distributed.layering import fields
+from distributed.presets import with_presets
+from tests.support import FLAPPY, ROOT, run
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+SETTINGS_PAGE = ROOT / "docs/settings.md"
+MARK = "<!-- `python -m tests.test_docs` writes the rest of this page. -->\n"
+
+
+def examples(page):
+    return re.findall(r"^```(sh|python)\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES[1:] if examples(page)], ids=lambda page: page.name)
+def test_examples_run(page):
+    for language, code in examples(page):
+        if language == "python":
+            run([sys.executable, "-c", code])
+            continue
+        for program, *arguments in map(shlex.split, code.splitlines()):
+            assert program == "flappy"
+            run([*FLAPPY, *arguments])
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for link in re.findall(r"\]\((?!https?:)([^)]+)\)", page.read_text()):
+        name, _, anchor = link.partition("#")
+        target = page.parent / (name or page.name)
+        assert target.exists(), link
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings], link
+
+
+def settings_tables():
+    games = {"bars": with_presets({"env": "bars"}), "Gymnasium": with_presets({"env": "any"})}
+    lines, section = [], None
+    for name, field in fields().items():
+        if name.rpartition(".")[0] != section:
+            section = name.rpartition(".")[0]
+            lines += ["", f"## {section or 'The run and its game'}", "", "| Setting | Default | |", "|---|---|---|"]
+        others = [
+            f"{game}: {show(v[name])}"
+            for game, v in games.items()
+            if name != "env" and v.get(name, field.default) != field.default
+        ]
+        choices = re.findall(r"'([\w-]+)'", str(field.annotation)) if "Literal" in str(field.annotation) else []
+        meaning = field.description + f" One of {', '.join(f'`{choice}`' for choice in choices)}." * bool(choices)
+        lines.append(f"| `{name}` | {'; '.join([show(field.default), *others])} | {meaning} |")
+    return "\n".join(lines) + "\n"
+
+
+def test_the_settings_page_is_current():
+    assert SETTINGS_PAGE.read_text().partition(MARK)[2] == settings_tables()
+
+
+def test_every_metric_is_explained(proved_run):
+    page = (ROOT / "docs/monitoring.md").read_text()
+    assert [name for row in proved_run.metrics() for name in row if f"`{name}`" not in page] == []
+
+
+if __name__ == "__main__":
+    SETTINGS_PAGE.write_text(SETTINGS_PAGE.read_text().partition(MARK)[0] + MARK + settings_tables())
