@@ -24,6 +24,7 @@ def run_trial(values: Values) -> dict[str, Any]:
             "outcome": summary["outcome"],
             "score": summary["best_score"],
             "seconds": summary["training_seconds"],
+            "updates": summary["updates"],
             "curve": [{name: row[name] for name in _CURVE} for row in folder.read_metrics() if "score" in row],
             "policy": folder.policy.read_bytes(),
         }
