@@ -27,7 +27,9 @@ def main():
         }
         for name, runs in pending.items():
             results[name] = sorted(run["updates"] for run in runs.get() if run["outcome"] == "proved")
-            print(f"{name}: {len(results[name])} of {len(options.seeds)} proved, at {results[name]} updates", flush=True)
+            print(
+                f"{name}: {len(results[name])} of {len(options.seeds)} proved, at {results[name]} updates", flush=True
+            )
     save("levers", results)
 
 

@@ -101,7 +101,7 @@ class LivePanel(Display):
     def __init__(self) -> None:
         from rich.live import Live
 
-        self._live: Live = Live(auto_refresh=False, redirect_stdout=False, redirect_stderr=False)
+        self._live: Live = Live(auto_refresh=False, transient=True, redirect_stdout=False, redirect_stderr=False)
 
     def say(self, message: str) -> None:
         with suppress(OSError):

@@ -80,7 +80,8 @@ class RayRuntime(Runtime):
         if time.monotonic() - self._shown > _SHOW_SECONDS:
             # Without Prometheus the dashboard has only task names and actors' logs, so progress goes into both.
             self._shown, line = time.monotonic(), progress_line(row).strip()
-            self._handles["learner"].show.options(name=line, enable_task_events=True).remote(line)
+            name = " ".join(part.replace(" ", "\N{NO-BREAK SPACE}") for part in line.split(" | "))  # it wraps at spaces
+            self._handles["learner"].show.options(name=name, enable_task_events=True).remote(line)
 
     def close(self) -> None:
         while self._handles:  # a cluster, or the caller's session, outlives the run

@@ -33,7 +33,7 @@ def test_the_dashboard_shows_the_roles_and_prometheus_answers_every_grafana_quer
 
     wait_until(lambda: {"actor-0 epsilon=0.4", "actor-1 epsilon=0.000655"} <= listed("actors", "repr_name"))
     assert listed("actors", "name") == {"actor-0", "actor-1", "replay-0", "replay-1", "learner", "evaluator"}
-    wait_until(lambda: sum("best score" in name for name in listed("tasks", "name")) > 1)
+    wait_until(lambda: sum("updates" in name for name in listed("tasks", "name")) > 1)
 
     shutil.copy(ROOT / "deploy/prometheus.yml", tmp_path)
     shutil.copy(token, tmp_path)
