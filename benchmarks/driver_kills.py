@@ -14,7 +14,7 @@ from benchmarks.harness import family, save, start, summary_of
 from flappy_core.checkpoints import newest_checkpoint, numbered
 from flappy_core.run_folder import RunFolder
 
-INTERVAL = 2.0
+INTERVAL = 3.0
 
 
 def kill_once(run, rng, flags, in_checkpoint):
@@ -29,7 +29,7 @@ def kill_once(run, rng, flags, in_checkpoint):
         while summary_of(run).get("updates", 0) <= saved or "updates" not in process.stdout.readline():
             assert process.poll() is None
             time.sleep(0.05)
-        time.sleep(rng.uniform(0, 2 * INTERVAL))
+        time.sleep(rng.uniform(0, INTERVAL))
         while in_checkpoint and not any((folder.checkpoints / ".partial").glob("*")):
             time.sleep(0.001)
     else:
@@ -71,7 +71,7 @@ def main():
                 assert (last.returncode, summary_of(run)["outcome"]) == (0, "budget")
                 run = None
     losses = [result["lost_seconds"] for result in results if result["lost_seconds"] is not None]
-    print(f"{len(losses)} resumed, losing at most {max(losses):.2f} s with checkpoints every {INTERVAL:g} s")
+    print(f"{len(losses)} resumed, losing at most {max(losses):.2f} s at an interval of {INTERVAL:g} s")
     print(f"{len(results) - len(losses)} had nothing to resume")
     print(f"{sum(result['during_checkpoint'] for result in results)} kills left a checkpoint half written")
     save("driver_kills", results)

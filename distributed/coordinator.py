@@ -57,7 +57,7 @@ class Coordinator:
             supervisor.restarts.update(saved["restarts"])
             supervisor.incarnations = saved["incarnations"]
         self._recorder = Recorder(plan.folder, saved.get("metrics_bytes", 0), pipeline.counts.updates)
-        self._last_row = self._last_summary = self._last_checkpoint = time.monotonic()
+        self._last_row = self._last_summary = time.monotonic()
         self._rates: Row = {}
         self._training = False
 
@@ -102,7 +102,8 @@ class Coordinator:
                 pipeline.go_on_from(self._plan.checkpoint.state["pipeline"]["next_actor"])
         self._stop.can_save = True
         self._training = self._stop.signal is None
-        self._last_row = self._last_checkpoint = time.monotonic()
+        self._last_row = time.monotonic()
+        self._saver.start_interval()
         self._summary.clock.start_training()
 
     def _train(self) -> str | None:
@@ -113,8 +114,7 @@ class Coordinator:
             if budget := self._spent_budget():
                 return budget
             if overlaps or supervisor.idle:
-                if not saver.busy and time.monotonic() - self._last_checkpoint >= self._settings.checkpoint.seconds:
-                    self._last_checkpoint = time.monotonic()
+                if saver.due:
                     saver.begin()
                 elif pipeline.mid_round or not self._judge.dispatch(pipeline.counts.updates) or overlaps:
                     pipeline.dispatch()
@@ -179,7 +179,7 @@ class Coordinator:
         self._supervisor.poll(_POLL_SECONDS / 10 if self._saver.busy else _POLL_SECONDS)
         if self._saver.pump():
             self._summary.checkpointed()
-            took = {"checkpoint_seconds": self._saver.seconds, "replay_size": self._pipeline.stored}
+            took = {"checkpoint_seconds": self._saver.took, "replay_size": self._pipeline.stored}
             self._recorder.write({"kind": "checkpoint"} | self._counters() | took)
             if self._plan.mirror and self._summary.clock.training:
                 self._plan.mirror.upload_soon(self._plan.folder, self._display.say)

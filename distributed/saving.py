@@ -42,18 +42,25 @@ class Saver:
         self._roles: dict[str, bytes] = {}
         self._committing = False
         self._began = 0.0
+        self.took = 0.0
+        """Seconds from the start of the last checkpoint until it was on disk."""
 
     @property
     def busy(self) -> bool:
         return self._writer is not None
 
     @property
-    def seconds(self) -> float:
-        """Since the latest checkpoint began."""
-        return time.monotonic() - self._began
+    def due(self) -> bool:
+        """Early enough to be on disk when the interval ends, so that a kill while writing loses no more than one."""
+        interval = self._settings.checkpoint.seconds
+        lead = min(max(2 * self.took, interval / 5), interval / 2)
+        return not self.busy and time.monotonic() - self._began >= interval - lead
+
+    def start_interval(self) -> None:
+        self._began = time.monotonic()
 
     def begin(self) -> None:
-        self._began = time.monotonic()
+        self.start_interval()
         self._writer = CheckpointWriter(self._folder, self._settings.checkpoint.keep)
         self._state, self._roles, self._committing = None, {}, False
         for index, shard in enumerate(self._pipeline.shards):
@@ -107,7 +114,7 @@ class Saver:
         if self._state is None or self._wanted or self._calls or self._writes:
             return False
         if self._committing:
-            self._writer = None
+            self._writer, self.took = None, time.monotonic() - self._began
             return True
         self._writes.append(self._thread.submit(writer.commit, self._state | {"roles": self._roles}))
         self._committing = True

@@ -25,7 +25,9 @@ class FlowSettings(Section):
 
 
 class CheckpointSettings(Section):
-    seconds: float = setting(30.0, "Time between checkpoints.", ge=0.1)
+    seconds: float = setting(
+        30.0, "The most training that a kill may lose. Checkpoints come a little more often.", ge=0.1
+    )
     keep: Whole = setting(2, "Checkpoints kept.", ge=2, le=1000)
 
 

@@ -39,7 +39,7 @@ def read_settings(path: Path | str) -> Values:
 
 def parse(text: str, typed: bool = False) -> Any:
     try:
-        node = yaml.compose(text, _Loader)
+        node = yaml.compose(text.replace("\N{NO-BREAK SPACE}", " "), _Loader)  # as pasted from a web page
         return None if node is None else _value(node, typed, depth=0)
     except yaml.MarkedYAMLError as error:
         line = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""

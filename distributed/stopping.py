@@ -14,7 +14,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import NoReturn
 
-from flappy_core.errors import FlappyError, report
+from flappy_core.errors import FlappyError, escape_what_cannot_be_shown, report
 
 SIGNALS = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP}
 _GRACE_SECONDS = 9.0
@@ -49,6 +49,7 @@ class Stop:
 
 def run_as_process(command: Callable[[Stop], int]) -> NoReturn:
     """Run a command that may start Ray, and exit with its status, leaving no process behind."""
+    escape_what_cannot_be_shown()
     try:
         status = command(_watch_signals())
     except FlappyError as error:

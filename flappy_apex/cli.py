@@ -7,7 +7,7 @@ import sys
 from importlib import import_module, metadata
 from typing import NoReturn
 
-from flappy_core.errors import FlappyError, InputError, report
+from flappy_core.errors import FlappyError, InputError, escape_what_cannot_be_shown, report
 
 COMMANDS = {
     "train": "Train a policy, on Ray or in one process",
@@ -30,6 +30,7 @@ def main() -> NoReturn:
         from distributed.stopping import run_as_process
 
         run_as_process(lambda _: run(sys.argv[1:]))
+    escape_what_cannot_be_shown()
     try:
         status = run(sys.argv[1:])
         sys.stdout.flush()

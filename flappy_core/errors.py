@@ -1,5 +1,6 @@
 """The failures that users see as one line, with no traceback."""
 
+import io
 import sys
 from contextlib import suppress
 
@@ -23,6 +24,12 @@ class DivergedError(FlappyError):
 def printable(text: object) -> str:
     """Control characters in a name or a message must not reach the terminal."""
     return "".join(char if char.isprintable() else repr(char)[1:-1] for char in str(text))
+
+
+def escape_what_cannot_be_shown() -> None:
+    """For a command: a name that the terminal's encoding lacks is no reason to fail."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
 
 
 def report(error: FlappyError) -> int:

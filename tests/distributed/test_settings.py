@@ -35,6 +35,7 @@ CLEAN = {"seed": 10, "learner.learning_rate": 0.0001, "replay.capacity": 1_000_0
         "seed: 10\nlearner:\n  learning_rate: 0.0001\n  double: false\nreplay:\n  capacity: 1000000\n",
         "\ufeffseed: 010\r\nlearner:\r\n  learning_rate: 1e-4\r\n  double: no\r\nreplay:\r\n  capacity: 1_000_000",
         "---\n#\nseed: '10' \nlearner.learning-rate: 1E-4 #\nlearner: {double: Off}\nreplay.capacity: 1e6\nflow:\n",
+        "seed:\xa010\nlearner:\n\xa0\xa0learning_rate: 1e-4\n\xa0\xa0double: false\n",
         '{"seed": 10.0, "learner": {"learning_rate": 1e-04, "double": false}, "max_updates": null}',
     ],
 )
