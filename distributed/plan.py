@@ -14,7 +14,7 @@ from distributed.layering import resolve
 from distributed.mirroring import Mirror, is_url
 from distributed.presets import Values
 from distributed.resuming import resumed_settings
-from distributed.settings import LOCAL_ACTORS, Settings
+from distributed.settings import Settings
 from flappy_core.checkpoints import Checkpoint, newest_checkpoint
 from flappy_core.errors import InputError
 from flappy_core.policy import Layer
@@ -60,7 +60,7 @@ def make_plan(given: Values, resume: Path | str | None, notify: Callable[[str], 
         on_cluster = not settings.serial and (address is not None or in_ray_session())
         chosen = {
             "seed": secrets.randbelow(2**31) if settings.seed is None else settings.seed,
-            "actors": settings.actors or (None if on_cluster else LOCAL_ACTORS),
+            "actors": settings.actors if on_cluster else settings.local_actors,
         }
         settings = settings.model_copy(update=chosen)
         task = make_task(settings)

@@ -11,8 +11,6 @@ from flappy_core.section import Section, Whole, setting
 from learner.settings import LearnerSettings, NetworkSettings
 from replay_server.settings import ReplaySettings
 
-LOCAL_ACTORS = 8
-
 PLACES = ("run_dir", "address", "mirror")
 """Settings that say where a run happens. config.yaml leaves them out, so that it can start another run."""
 
@@ -42,7 +40,7 @@ class Settings(GameSettings):
 
     recipe: Literal["bailey", "ben-salem", "rainbow"] | None = setting(None, "Start from a published set-up.")
     actors: Whole | None = setting(
-        None, "Actors: 8 by default, or on a cluster as many as it has room for.", ge=1, le=4096
+        None, "Actors: 8, or 4 for a Gymnasium environment; on a cluster, one for each free CPU.", ge=1, le=4096
     )
     shards: Whole = setting(2, "Replay shards.", ge=1, le=256)
     seed: Whole | None = setting(None, "Seed of every random stream; drawn at random if not given.", ge=0, lt=2**63)
@@ -72,6 +70,11 @@ class Settings(GameSettings):
     evaluation: EvaluationSettings = EvaluationSettings.model_construct()
     checkpoint: CheckpointSettings = CheckpointSettings.model_construct()
     supervision: SupervisionSettings = SupervisionSettings.model_construct()
+
+    @property
+    def local_actors(self) -> int:
+        """Each actor takes a second to start, which counts for an environment that is learned in a few."""
+        return self.actors or (4 if self.kind == "gymnasium" else 8)
 
     @model_validator(mode="after")
     def _check_together(self) -> Self:

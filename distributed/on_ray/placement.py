@@ -13,7 +13,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from distributed.admission import gigabytes, replay_bytes
 from distributed.roles import Role
-from distributed.settings import LOCAL_ACTORS, Settings
+from distributed.settings import Settings
 from flappy_core.errors import InputError
 from flappy_core.task import Task
 
@@ -61,7 +61,7 @@ def place(settings: Settings, task: Task, local: bool, notify: Callable[[str], N
     if settings.device == "auto" and not gpus and present.get("GPU"):
         notify("Every GPU is in use, so the learner takes the CPU. With --device cuda it would wait for one.")
     if local:
-        settings = settings.model_copy(update={"actors": settings.actors or LOCAL_ACTORS})
+        settings = settings.model_copy(update={"actors": settings.local_actors})
         return Placement(settings, local, gpus, max(int(present.get("CPU", 1)), 1))
 
     actors = settings.actors or int(free.get("CPU", 0))
