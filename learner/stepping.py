@@ -22,7 +22,7 @@ def step_eagerly(update: Update, batches: Batch, rates: Tensor, noise: Tensor | 
 
 
 class Replayed:
-    """The whole update as one launch. It reads fixed buffers at a cursor that it moves itself, so the host never waits."""
+    """The whole update as one launch. It reads fixed buffers at a cursor of its own, so the host never waits."""
 
     def __init__(self, update: Update, batches: Batch, rates: Tensor, noise: Tensor | None) -> None:
         self._update = update

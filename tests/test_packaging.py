@@ -34,7 +34,7 @@ def wheel(tmp_path_factory):
 
 @pytest.fixture
 def elsewhere(tmp_path, wheel):
-    """A new environment with the wheel installed. It borrows the dependencies, but not the checkout's editable install."""
+    """A new environment with the wheel. It borrows the dependencies, but not the checkout's editable install."""
     venv.create(tmp_path / "env")
     python = tmp_path / "env/bin/python"
     run([sys.executable, "-m", "pip", "--python", python, "install", "--no-deps", "--no-index", wheel])
