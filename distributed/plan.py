@@ -21,6 +21,8 @@ from flappy_core.policy import Layer
 from flappy_core.run_folder import RunFolder
 from flappy_core.task import Task
 
+_LARGEST_SOLVED = 2000  # a larger screen would hold the start up for minutes
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -105,9 +107,10 @@ def _goal(settings: Settings, notify: Callable[[str], None]) -> tuple[str, float
 
 
 def _can_be_survived(settings: Settings) -> bool:
+    """A level too large to solve gets the benefit of the doubt."""
     from actors.proof.solve import TooLargeError, survivable
 
     try:
-        return survivable(settings.level)
+        return max(settings.width, settings.height) > _LARGEST_SOLVED or survivable(settings.level)
     except TooLargeError:
         return True

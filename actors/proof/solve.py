@@ -106,7 +106,7 @@ class _Game:
         return result
 
 
-@njit(cache=True)
+@njit(cache=True, nogil=True)
 def _flights(level: rules.Triple, velocities: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Number the birds that can occur, starts first. Gives each one's y, and the bird after each action or -1."""
     xs = rules.start(level, 0.0)[1]
@@ -122,7 +122,7 @@ def _flights(level: rules.Triple, velocities: np.ndarray) -> tuple[np.ndarray, n
     return np.array([max(int(bird[0]), 0) for bird in birds]), np.array(moves).reshape(-1, 2)
 
 
-@njit(cache=True)
+@njit(cache=True, nogil=True)
 def _clearances(level: rules.Triple, first_top: int, tops: int, heights: int) -> np.ndarray:
     """(y, top): whether a bird inside a pipe is clear of it."""
     clear = np.empty((heights, tops), np.bool_)
@@ -134,7 +134,7 @@ def _clearances(level: rules.Triple, first_top: int, tops: int, heights: int) ->
     return clear
 
 
-@njit(cache=True)
+@njit(cache=True, nogil=True)
 def _sweep(
     safe: np.ndarray, ys: np.ndarray, moves: np.ndarray, touching: np.ndarray, clear: np.ndarray, newest: np.ndarray
 ) -> np.ndarray:

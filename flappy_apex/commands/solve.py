@@ -1,7 +1,7 @@
 """Say whether a perfect player can survive a level for ever, and find the narrowest gap that allows it."""
 
 from actors.games.settings import GameSettings
-from actors.proof.solve import narrowest_gap, survivable
+from actors.proof.solve import TooLargeError, narrowest_gap, survivable
 from distributed.flags import Parser, given_settings
 from distributed.layering import build
 from flappy_apex.commands.shared import LEVEL, add_json, emit
@@ -21,12 +21,12 @@ def run(arguments: list[str]) -> int:
     if game.kind != "flappy":
         raise InputError(f"only PLE's game can be solved, and this policy plays {game.env}")
     level = game.level
-    narrowest = narrowest_gap(level.width, level.height)
     can = survivable(level)
-    emit(
-        options.json,
-        level._asdict() | {"survivable": can, "narrowest_gap": narrowest},
-        f"{level} {'can' if can else 'cannot'} be survived for ever.",
-        f"The narrowest gap that can is {narrowest}." if narrowest else "No gap on this screen can.",
-    )
+    try:
+        narrowest = narrowest_gap(level.width, level.height)
+        limit = f"The narrowest gap that can is {narrowest}." if narrowest else "No gap on this screen can."
+    except TooLargeError as error:
+        narrowest, limit = None, f"The narrowest gap that can is unknown: {error}."
+    result = level._asdict() | {"survivable": can, "narrowest_gap": narrowest}
+    emit(options.json, result, f"{level} {'can' if can else 'cannot'} be survived for ever.", limit)
     return 0
