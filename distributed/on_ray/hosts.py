@@ -36,8 +36,9 @@ class Host:
             "gpus": len(ray.get_gpu_ids()),
         }
 
-    def show(self, line: str) -> None:
-        print(line, flush=True)
+    def show(self, line: str | None) -> None:
+        if line:
+            print(line, flush=True)
 
     def call(self, method: str, *arguments: Any) -> Any:
         answer = invoke(self._role, method, arguments)

@@ -81,7 +81,8 @@ class RayRuntime(Runtime):
             # Without Prometheus the dashboard has only task names and actors' logs, so progress goes into both.
             self._shown, line = time.monotonic(), progress_line(row).strip()
             name = " ".join(part.replace(" ", "\N{NO-BREAK SPACE}") for part in line.split(" | "))  # it wraps at spaces
-            self._handles["learner"].show.options(name=name, enable_task_events=True).remote(line)
+            logged = self.dashboard and line  # a session of the caller's own would echo the log to their terminal
+            self._handles["learner"].show.options(name=name, enable_task_events=True).remote(logged)
 
     def close(self) -> None:
         while self._handles:  # a cluster, or the caller's session, outlives the run

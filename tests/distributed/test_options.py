@@ -61,7 +61,7 @@ print(ray.get(ray.put("open")), ray.util.list_named_actors(all_namespaces=True))
         together,
     ]
     lines = run([sys.executable, "-c", script, json.dumps(runs)]).stdout.splitlines()
-    assert lines[-4:] == ["60 0 4", "40 0 4", "40 0 4", "open []"]
+    assert lines == ["60 0 4", "40 0 4", "40 0 4", "open []"]
 
 
 def test_the_recipes_have_the_published_settings():
