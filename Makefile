@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := pip install --quiet --constraint constraints.txt
 
-.PHONY: setup setup-ci setup-peers train test test-cluster lint study benchmark-gym
+.PHONY: setup setup-ci setup-peers train test test-cluster lint study benchmark benchmark-quick benchmark-gym
 
 setup: .venv/ready
 
@@ -18,9 +18,14 @@ setup-ci: setup
 
 setup-peers: .venv-peers/ready
 
-.venv-peers/ready: pyproject.toml constraints.txt benchmarks/peers/requirements.txt
+.venv-peers/ready: pyproject.toml benchmarks/peers/requirements.txt
 	$(PYTHON) -m venv .venv-peers
-	.venv-peers/bin/$(INSTALL) --editable '.[ple,report]' --requirement benchmarks/peers/requirements.txt
+	.venv-peers/bin/pip install --quiet --editable '.[ple,report]' --requirement benchmarks/peers/requirements.txt
+	touch $@
+
+# TorchRL's compiled sum tree loads only with the torch that it was built against, so it gets one of its own.
+.venv-peers/torchrl/ready: | .venv-peers/ready
+	.venv-peers/bin/pip install --quiet --upgrade --target $(@D) torchrl==0.15.0 torch==2.14.1
 	touch $@
 
 train: setup
@@ -40,6 +45,12 @@ lint: setup
 
 study: setup-peers
 	.venv-peers/bin/python -m benchmarks.study $(ARGS)
+
+benchmark: setup-peers .venv-peers/torchrl/ready
+	.venv-peers/bin/python -m benchmarks.race $(ARGS)
+
+benchmark-quick: setup-peers .venv-peers/torchrl/ready
+	.venv-peers/bin/python -m benchmarks.race --seeds 101 --peer-seconds 20 --rate-seconds 5 $(ARGS)
 
 benchmark-gym: setup-peers
 	.venv-peers/bin/python -m benchmarks.gym_race $(ARGS)

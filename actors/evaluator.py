@@ -49,7 +49,7 @@ class Evaluator:
         if questions.score:
             scores = yield from self._play(policy, _REPORTING if questions.held_out else _PICKING)
             if questions.target is not None and scores["mean"] >= questions.target:
-                solved = (yield from self._play(policy, _CONFIRMING))["mean"] >= questions.target
+                solved = (yield from self._play(policy, _CONFIRMING, questions.target))["mean"] >= questions.target
         if questions.prove_from is not None and (scores is None or scores["mean"] >= questions.prove_from):
             from actors.proof.check import check
 
@@ -62,8 +62,10 @@ class Evaluator:
     def _stream(self, policy: Policy, purpose: int) -> np.random.SeedSequence:
         return np.random.SeedSequence(self._seed.entropy, spawn_key=(*self._seed.spawn_key, purpose, policy.updates))
 
-    def _play(self, policy: Policy, purpose: int) -> Generator[float, None, dict[str, Any]]:
+    def _play(
+        self, policy: Policy, purpose: int, needed: float | None = None
+    ) -> Generator[float, None, dict[str, Any]]:
         max_score, max_steps, _ = protocol(self._game)
         games = (purpose == _PICKING and self._settings.picking_episodes) or self._settings.episodes
         with closing(make_engine(self._game, games, self._stream(policy, purpose))) as engine:
-            return (yield from play_games(policy, engine, max_score, max_steps))
+            return (yield from play_games(policy, engine, max_score, max_steps, needed))

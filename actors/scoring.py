@@ -10,9 +10,12 @@ from flappy_core.policy import Policy
 
 
 def play_games(
-    policy: Policy, engine: Engine, max_score: float | None, max_steps: int | None
+    policy: Policy, engine: Engine, max_score: float | None, max_steps: int | None, needed: float | None = None
 ) -> Generator[float, None, dict[str, Any]]:
-    """Play one episode in each game, yielding the share done now and then, and return the scores' statistics."""
+    """Play one episode in each game, yielding the share done now and then, and return the scores' statistics.
+
+    Once a `needed` mean is out of reach, every game is stopped where it stands.
+    """
     games = len(engine.observations)
     totals, scores = np.zeros(games), np.zeros(games)
     playing, crashes = np.ones(games, np.bool_), np.zeros(games, np.bool_)
@@ -31,6 +34,8 @@ def play_games(
             scores[stopped] = (totals - engine.unscored_crash_reward * crashes)[stopped]
             playing &= ~stopped
             left -= int(count)
+            if needed is not None and max_score and scores.sum() + left * max_score < needed * games:
+                scores[playing], left = totals[playing], 0
         if left and steps % 32 == 0:
             by_score = totals[playing].mean() / max_score if max_score else 0.0
             yield max(1 - left / games, by_score, steps / max_steps if max_steps else 0.0)

@@ -2,10 +2,8 @@
 
 import argparse
 import statistics
-import tempfile
-from pathlib import Path
 
-from benchmarks.harness import in_fresh_process, save, seconds_to_solution, seeds, spread, train
+from benchmarks.harness import run_peer, save, seeds, spread, train_once
 
 # RL Baselines3 Zoo 2.9.2, hyperparams/dqn.yml.
 SHARED = {"gamma": 0.99, "policy_kwargs": {"net_arch": [256, 256]}}
@@ -49,12 +47,6 @@ def peer(env, seed, seconds):
     )
 
 
-def ours(env, seed):
-    with tempfile.TemporaryDirectory() as scratch:
-        summary = train(run := Path(scratch) / "run", "--env", env, "--seed", seed)
-        return summary | {"seconds": seconds_to_solution(run), "score": summary["best_score"]}
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=seeds, default=seeds("101-105"))
@@ -65,8 +57,8 @@ def main():
     for env in options.envs:
         results[env] = sides = {"ours": [], "peer": []}
         for seed in options.seeds:
-            sides["ours"].append(ours(env, seed))
-            sides["peer"].append(in_fresh_process(peer, env, seed, options.peer_seconds))
+            sides["ours"].append(train_once("--env", env, "--seed", seed))
+            sides["peer"].append(run_peer(peer, env, seed, options.peer_seconds))
             for name, (*_, run) in sides.items():
                 print(
                     f"  {env} {seed} {name}: {run['outcome']} {run['seconds']:.1f} s, score {run['score']:.0f}",

@@ -1,6 +1,7 @@
 """What the benchmarks share: starting the training command, watching it, and reporting."""
 
 import contextlib
+import importlib.util
 import json
 import multiprocessing
 import os
@@ -8,6 +9,7 @@ import platform
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
@@ -18,6 +20,7 @@ from flappy_core.run_folder import RunFolder
 
 RESULTS = Path(__file__).parent / "results"
 LAUNCH = [sys.executable, "-m", "distributed.launch"]
+HAS_PLE = importlib.util.find_spec("ple") is not None
 
 
 def seeds(text):
@@ -75,11 +78,22 @@ def seconds_to_solution(run):
     return exams[-1]["training_seconds"] - sum(row["evaluation_seconds"] for row in in_the_way)
 
 
+def train_once(*flags):
+    """`train` in a folder that is thrown away. `seconds` are those to the solution."""
+    with tempfile.TemporaryDirectory() as scratch:
+        summary = train(run := Path(scratch) / "run", *flags)
+        return summary | {"seconds": seconds_to_solution(run), "score": summary["best_score"]}
+
+
 def in_fresh_process(function, *arguments):
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+def run_peer(function, *arguments):
     """A peer's result, with `command_seconds`: its imports, its set-up and its training, but none of its judging."""
     began = time.monotonic()
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        result = pool.submit(function, *arguments).result()
+    result = in_fresh_process(function, *arguments)
     return result | {"command_seconds": result["first_step_at"] - began + result["seconds"]}
 
 
@@ -100,5 +114,6 @@ def spread(values, form=",.1f"):
 
 def save(name, results):
     RESULTS.mkdir(exist_ok=True)
-    machine = {"cores": os.cpu_count(), "platform": platform.platform(), "command": sys.argv}
-    (RESULTS / f"{name}.json").write_text(json.dumps({"machine": machine, "results": results}, indent=1))
+    machine = {"cores": len(os.sched_getaffinity(0)), "platform": platform.platform(), "command": sys.argv}
+    (path := RESULTS / f"{name}.json").write_text(json.dumps({"machine": machine, "results": results}, indent=1))
+    return path

@@ -1,16 +1,25 @@
 """The speed of each part on one core, at a small and a large size. Needs no Ray; `--parts learner` also times a GPU."""
 
 import argparse
-import importlib.util
+import tempfile
+from itertools import cycle
+from pathlib import Path
 
 import numpy as np
 
 from actors.games.catalog import make_engine, make_task
-from benchmarks.harness import save, seconds_of
+from actors.games.level import Level
+from actors.proof.check import check
+from benchmarks.harness import HAS_PLE, save, seconds_of, train
 from distributed.flow import Sizes
 from distributed.layering import resolve
 from distributed.roles import Role
+from flappy_apex.evaluation import finish
 from flappy_core.messages import Priorities, Progress, Sample, Transitions
+from flappy_core.policy import load_policy
+from flappy_core.run_folder import RunFolder
+
+MESSAGE, ROUND = 8192, 64 * 512
 
 
 def role(kind, values):
@@ -25,27 +34,43 @@ def transitions(count):
     return Transitions(rows, rng.random(count, np.float32))
 
 
+def steps_a_second(values, games):
+    """With random flaps, and so with many resets."""
+    settings = resolve(values)
+    engine = make_engine(settings, games, np.random.SeedSequence(0))
+    script = np.int64(np.random.default_rng(0).random((2000, games)) < (0.06 if settings.kind == "flappy" else 0.5))
+
+    def play():
+        for actions in script:
+            if np.count_nonzero(crashed := engine.step(actions).crashed):
+                engine.reset(crashed)
+
+    return script.size / seconds_of(play)
+
+
+def plain_ple_steps_a_second():
+    """PLE as its own examples drive it. Our adapter is faster, since it keeps PLE from drawing."""
+    engine = make_engine(resolve({"engine": "ple"}), 1, np.random.SeedSequence(0))
+    ple, script = engine._ples[0], np.random.default_rng(0).random(2000) < 0.06
+    ple.game.screen.set_clip(None)
+    flap, glide = ple.getActionSet()
+
+    def play():
+        for flaps in script:
+            ple.act(flap if flaps else glide)
+            ple.getGameState()
+            if ple.game_over():
+                ple.reset_game()
+
+    return len(script) / seconds_of(play)
+
+
 def engines():
-    cases = [
-        ({}, 1),
-        ({}, 1024),
-        ({"env": "bars"}, 1024),
-        *[({"engine": "ple"}, 1)] * bool(importlib.util.find_spec("ple")),
-    ]
-    for values, games in cases:
-        settings = resolve(values)
-        engine = make_engine(settings, games, np.random.SeedSequence(0))
-        script = np.int64(np.random.default_rng(0).random((2000, games)) < (0.06 if settings.kind == "flappy" else 0.5))
-
-        def play(engine=engine, script=script):
-            for actions in script:
-                if np.count_nonzero(crashed := engine.step(actions).crashed):
-                    engine.reset(crashed)
-
-        yield (
-            f"{settings.env}, {settings.engine}, {games:,} at once, with resets: steps",
-            script.size / seconds_of(play),
-        )
+    for env, games in (("flappy", 1), ("flappy", 1024), ("bars", 1), ("bars", 1024)):
+        yield f"{env}, {games:,} at once: steps", steps_a_second({"env": env}, games)
+    if HAS_PLE:
+        yield "real PLE: steps", plain_ple_steps_a_second()
+        yield "real PLE under --engine ple: steps", steps_a_second({"engine": "ple"}, 1)
 
 
 def actor():
@@ -55,17 +80,32 @@ def actor():
         yield f"{games} games: transitions", message / seconds_of(lambda p=playing: p.play(weights, Progress()), 30)
 
 
+def changing_errors():
+    """Two sets, to be written in turn: a tree may skip the work for a priority that stays the same."""
+    return np.random.default_rng(0).random((2, ROUND), np.float32)
+
+
+def shard_actions(capacity):
+    message, filled = transitions(MESSAGE).pack(), role("replay", {"replay.capacity": capacity})
+    while filled.insert(message).size < capacity:
+        pass
+    keys = Sample.unpack(filled.sample(ROUND // 512, 512, 1.0)[1]).keys.ravel()
+    updates = cycle([Priorities(0, keys, errors).pack() for errors in changing_errors()])
+    return {
+        "updated": lambda: filled.update(next(updates)),  # first, while its keys are still stored
+        "sampled": lambda: filled.sample(ROUND // 512, 512, 1.0),
+        "inserted": lambda: filled.insert(message),
+    }
+
+
+def replay_rates(actions):
+    return {name: (MESSAGE if name == "inserted" else ROUND) / seconds_of(act, 30) for name, act in actions.items()}
+
+
 def shard():
-    message = transitions(8192).pack()
     for capacity in (100_000, 1_000_000, 20_000_000):
-        filled = role("replay", {"replay.capacity": capacity})
-        while filled.insert(message).size < capacity:
-            pass
-        keys = Sample.unpack(filled.sample(64, 512, 1.0)[1]).keys.ravel()
-        update = Priorities(0, keys, transitions(len(keys)).priorities).pack()
-        yield f"{capacity:,}: priorities updated", len(keys) / seconds_of(lambda s=filled, u=update: s.update(u), 30)
-        yield f"{capacity:,}: transitions sampled", len(keys) / seconds_of(lambda s=filled: s.sample(64, 512, 1.0), 30)
-        yield f"{capacity:,}: transitions inserted", 8192 / seconds_of(lambda s=filled: s.insert(message), 30)
+        for name, rate in replay_rates(shard_actions(capacity)).items():
+            yield f"{capacity:,}: transitions {name}", rate
 
 
 def messages():
@@ -94,8 +134,29 @@ def learner():
             yield f"{name}, batch {shape[1]}, {where}: updates", shape[0] / seconds
 
 
+def proof():
+    with tempfile.TemporaryDirectory() as scratch:
+        for size in ({"width": 256, "height": 256}, {"width": 288, "height": 512}):
+            run = Path(scratch) / str(size["width"])
+            train(run, "--serial", "--seed", 101, *(f"--{name}={value}" for name, value in size.items()))
+
+            def states(policy=load_policy(run), level=Level(**size)):  # noqa: B008
+                return finish(check(policy, level, 10**9)).states
+
+            yield f"{size['width']} x {size['height']}, {states():,} in all: states", states() / seconds_of(states, 3)
+
+
+def checkpoint():
+    with tempfile.TemporaryDirectory() as scratch:
+        for size in (100_000, 10_000_000):
+            run, filled = Path(scratch) / str(size), ("--replay.capacity", size, "--replay.warmup", size)
+            train(run, "--serial", "--max-updates", 1, *filled)
+            *_, last = (row for row in RunFolder(run).read_metrics() if row["kind"] == "checkpoint")
+            yield f"{size:,} written and synced: transitions", last["replay_size"] / last["checkpoint_seconds"]
+
+
 def main():
-    parts = {part.__name__: part for part in (engines, actor, shard, messages, learner)}
+    parts = {part.__name__: part for part in (engines, actor, shard, messages, learner, proof, checkpoint)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--parts", nargs="+", choices=list(parts), default=list(parts))
     results = {}

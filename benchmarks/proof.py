@@ -1,7 +1,6 @@
 """Time `flappy prove` on one core, and test its verdicts by playing: on real PLE too, where that is installed."""
 
 import argparse
-import importlib.util
 import os
 import subprocess
 import sys
@@ -9,7 +8,7 @@ import sys
 import flappy_apex
 from actors.games.level import Level
 from actors.proof.check import check
-from benchmarks.harness import seconds_of, spread
+from benchmarks.harness import HAS_PLE, seconds_of, spread
 from flappy_apex.evaluation import finish
 
 
@@ -18,7 +17,7 @@ def main():
     parser.add_argument("runs", nargs="+", help="Runs that ended proved at 288 x 512.")
     runs = parser.parse_args().runs
     os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
-    engines = ["fast", *["ple"] * (importlib.util.find_spec("ple") is not None)]
+    engines = ["fast", *["ple"] * HAS_PLE]
 
     def prove(run):
         subprocess.run([sys.executable, "-m", "flappy_apex", "prove", run], check=True, capture_output=True)

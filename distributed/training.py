@@ -15,6 +15,7 @@ from distributed.runtime import Runtime, SerialRuntime
 from distributed.settings_file import settings_text
 from distributed.stopping import Stop
 from distributed.summary import Summary
+from distributed.warming import compile_kernels
 from flappy_core.errors import FlappyError
 from flappy_core.files import write_atomically
 
@@ -93,6 +94,7 @@ def _opening_line(plan: Plan) -> str:
 
 def _open_runtime(plan: Plan, owns_process: bool, display: Display) -> tuple[Plan, Runtime]:
     if plan.settings.serial:
+        compile_kernels(plan.settings, plan.task)
         return plan, SerialRuntime()
     from distributed.on_ray.connecting import open_ray
 

@@ -1,38 +1,65 @@
 """Compiles the numba kernels that a run needs, so that they are cached. `make setup` runs it as a program."""
 
 import fcntl
-from contextlib import suppress
+from collections.abc import Collection
+from contextlib import closing, suppress
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
 
+from distributed.roles import Kind
 from distributed.settings import Settings
-from flappy_core.messages import Priorities, Progress, row_size
+from flappy_core.messages import Priorities, Progress, Transitions, row_size
 from flappy_core.policy import Layer, Policy
 from flappy_core.task import Task
 
+_SEED = np.random.SeedSequence(0)
 
-def compile_kernels(settings: Settings, task: Task) -> None:
-    """Put a few transitions through each role that has kernels."""
+
+def compile_kernels(
+    settings: Settings, task: Task, kinds: Collection[Kind] = ("actor", "replay", "learner", "evaluator")
+) -> None:
+    """Put a few transitions through the kernels of these kinds of role, which loads those that are cached."""
+    policy = Policy((*task.fixed, Layer.of(np.zeros((task.actions, task.features + 1)))))
+    if "actor" in kinds:
+        _play(settings, task, policy)
+    if "replay" in kinds:
+        _store(row_size(task.observation_size))
+    if "learner" in kinds and settings.device != "cuda" and settings.learner.fits_tiles:
+        import_module("learner.tiles")
+    if "evaluator" in kinds:
+        policy(np.zeros(task.observation_size))
+        if settings.until == "proof":
+            _check(settings, policy)
+
+
+def _play(settings: Settings, task: Task, policy: Policy) -> None:
     from actors.actor import Actor
-    from replay_server.shard import Shard
 
     task.register_env()
-    seed = np.random.SeedSequence(0)
     game = settings.game().model_copy(update={"engine": "fast"})
-    policy = Policy((*task.fixed, Layer.of(np.zeros((task.actions, task.features + 1)))))
-    actor = Actor(game, settings.actor, settings.exploration, index=0, actors=1, games=2, steps=2, seed=seed)
-    shard = Shard(8, row_size(task.observation_size), 0.5, 0, seed)
-    shard.insert(actor.play(policy.pack(), Progress())[1])
-    shard.sample(1, 1, 1.0, Priorities(0, np.zeros(1, np.int64), np.ones(1, np.float32)).pack())
-    if settings.until == "proof":
-        from actors.games.flappy import FlappyEngine
-        from actors.proof.check import check
+    actor = Actor(game, settings.actor, settings.exploration, index=0, actors=1, games=2, steps=2, seed=_SEED)
+    with closing(actor):
+        actor.play(policy.pack(), Progress())
 
-        engine = FlappyEngine(settings.level, 1, seed)
-        engine.place(np.ones(1, np.bool_), engine.state)
-        with suppress(StopIteration):
-            next(check(policy, settings.level, max_states=1))
+
+def _store(columns: int) -> None:
+    from replay_server.shard import Shard
+
+    shard, one = Shard(8, columns, 0.5, 0, _SEED), np.ones(1, np.float32)
+    shard.insert(Transitions(np.zeros((1, columns), np.float32), one).pack())
+    shard.sample(1, 1, 1.0, Priorities(0, np.zeros(1, np.int64), one).pack())
+
+
+def _check(settings: Settings, policy: Policy) -> None:
+    from actors.games.flappy import FlappyEngine
+    from actors.proof.check import check
+
+    engine = FlappyEngine(settings.level, 1, _SEED)
+    engine.place(np.ones(1, np.bool_), engine.state)
+    with suppress(StopIteration):
+        next(check(policy, settings.level, max_states=1))
 
 
 def compile_once_here(settings: Settings, task: Task) -> None:

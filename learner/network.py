@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from learner.layout import ACTIVATIONS, Layout
+from learner.products import Products
 from learner.settings import NetworkSettings
 
 
@@ -59,37 +60,54 @@ class Weights:
 class Network:
     """Runs `columns` observations at a time, of which the first `trained` can be back-propagated."""
 
-    def __init__(self, parameters: Tensor, layout: Layout, settings: NetworkSettings, columns: int, trained: int = 0):
+    def __init__(
+        self,
+        parameters: Tensor,
+        layout: Layout,
+        settings: NetworkSettings,
+        products: Products,
+        columns: int,
+        trained: int = 0,
+    ) -> None:
         self.weights = Weights(parameters, layout)
-        self._low, self._high = ACTIVATIONS[settings.activation]
-        self._trained = trained
-        self._activations = [parameters.new_ones(units + 1, columns) for units, _ in layout.shapes[:-1]]
-        self._units = [activation[:-1] for activation in self._activations]
         self._gradient = torch.zeros_like(self.weights.dense)
-        # Taking a view costs as much as a small operation, so the backward pass takes its views once.
-        self._backward = list(
-            zip(
-                split_matrices(self._gradient, layout)[1:],
-                [matrix[:, :-1].T for matrix in self.weights.matrices[1:]],
-                [activation[:, :trained].T for activation in self._activations],
-                [units[:, :trained] for units in self._units],
-                strict=False,
-            )
-        )[::-1]
-        self._first_gradient = split_matrices(self._gradient, layout)[0]
+        matrices, bounds = self.weights.matrices, ACTIVATIONS[settings.activation]
+        inputs = [_rows(parameters, size, columns) for _, size in layout.shapes]
+        slopes = [_rows(parameters, units, trained) for units, _ in layout.shapes]  # the gradient of each layer's sums
+        self._features, self._last_slopes = inputs[0], slopes[-1]
+        self._outputs = parameters.new_empty(len(matrices[-1]), columns)
+
+        # Taking a view costs as much as a small operation, so each pass is a list of calls that hold their views.
+        self._forward = [
+            products.bind(products.activate, matrix, before, after[:-1], *bounds)
+            for matrix, before, after in zip(matrices, inputs, inputs[1:], strict=False)
+        ]
+        self._forward.append(
+            products.bind(products.activate, matrices[-1], inputs[-1], self._outputs, -math.inf, math.inf)
+        )
+        self._backward = []
+        for layer, gradient in reversed(list(enumerate(split_matrices(self._gradient, layout)))):
+            before = inputs[layer][:, :trained]
+            self._backward.append(products.bind(products.correlate, slopes[layer], before, gradient))
+            if layer:
+                parts = matrices[layer][:, :-1].T, slopes[layer], before[:-1], slopes[layer - 1]
+                self._backward.append(products.bind(products.pass_back, *parts, *bounds))
 
     def forward(self, features: Tensor) -> Tensor:
-        """(features + 1, columns) to (outputs, columns)."""
-        x = features
-        for matrix, activation, units in zip(self.weights.matrices, self._activations, self._units, strict=False):
-            torch.mm(matrix, x, out=units).clamp_(self._low, self._high)
-            x = activation
-        return self.weights.matrices[-1].mm(x)
+        """(features + 1, columns) to (outputs, columns), which the next pass overwrites."""
+        self._features.copy_(features)
+        for step in self._forward:
+            step()
+        return self._outputs
 
-    def backward(self, features: Tensor, gradient: Tensor) -> Tensor:
+    def backward(self, gradient: Tensor) -> Tensor:
         """The parameters' gradient, from that of the trained columns of the last forward pass's outputs."""
-        for matrix_gradient, transposed, inputs, units in self._backward:
-            torch.mm(gradient, inputs, out=matrix_gradient)
-            gradient = torch.ops.aten.hardtanh_backward(transposed.mm(gradient), units, self._low, self._high)
-        torch.mm(gradient, features[:, : self._trained].T, out=self._first_gradient)
+        self._last_slopes.copy_(gradient)
+        for step in self._backward:
+            step()
         return self.weights.gradient(self._gradient)
+
+
+def _rows(like: Tensor, rows: int, columns: int) -> Tensor:
+    """Ones, with a cache line between rows: rows that lie a power of two apart would evict each other."""
+    return like.new_ones(rows, columns + 16)[:, :columns]

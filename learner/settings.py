@@ -39,3 +39,8 @@ class LearnerSettings(Section):
     )
     cuda_graph: bool = setting(True, "On a GPU, capture the whole update and launch it as one.")
     threads: Whole = setting(1, "CPU threads for torch. More help only large networks.", ge=1, le=256)
+
+    @property
+    def fits_tiles(self) -> bool:
+        """Whether `learner.tiles` can do the matrix products, on any CPU."""
+        return self.threads == 1 and self.batch_size % 64 == 0

@@ -10,6 +10,7 @@ from flappy_core.task import Task
 from learner.heads import Batch, CategoricalLoss, DuelingHead, Fit, QLoss
 from learner.layout import Layout
 from learner.network import Network
+from learner.products import products_for
 from learner.settings import LearnerSettings, NetworkSettings
 
 _BETA1, _BETA2, _EPSILON = 0.9, 0.999, 1e-8
@@ -54,8 +55,9 @@ class Update:
         self._settings, size = settings, settings.batch_size
         self.state = {name: parameters.clone() for name in ("online", "target", "average")}
         self.state |= {name: torch.zeros_like(parameters) for name in ("momentum", "variance", "peak_variance")}
-        self.online = Network(self.state["online"], layout, network, size * (1 + settings.double), trained=size)
-        self.target = Network(self.state["target"], layout, network, size)
+        design = layout, network, products_for(parameters.device, settings)
+        self.online = Network(self.state["online"], *design, size * (1 + settings.double), trained=size)
+        self.target = Network(self.state["target"], *design, size)
         self._scratch = torch.empty_like(parameters)
         self._head = DuelingHead(network, task.actions, parameters.device)
         self.loss = CategoricalLoss(settings, network, parameters.device) if network.atoms > 1 else QLoss(settings)
@@ -84,4 +86,4 @@ class Update:
         outputs = self.online.forward(batch.features if self._settings.double else batch.features[:, :size])
         later = self._head.forward(self.target.forward(batch.features[:, size:]))
         fit = self.loss.fit(self._head.forward(outputs), later, batch)
-        return fit, self.online.backward(batch.features, self._head.backward(outputs, fit.gradient))
+        return fit, self.online.backward(self._head.backward(outputs, fit.gradient))

@@ -59,20 +59,33 @@ def _set(nodes: np.ndarray, starts: np.ndarray, stale: np.ndarray, slots: np.nda
             nodes[starts[level + 1] + parent] = _family_sum(nodes, starts[level] + parent * FAN_OUT)
 
 
+@njit(inline="always")
+def _child(nodes: np.ndarray, first: int, target: float) -> tuple[int, float]:
+    """The child whose span holds the target, and the mass before it."""
+    running, skipped, chosen = 0.0, 0.0, 0
+    for child in range(FAN_OUT - 1):
+        running += nodes[np.uint64(first + child)]
+        passed = running <= target
+        skipped = running if passed else skipped
+        chosen += passed
+    while chosen and nodes[first + chosen] == 0:  # rounding can carry a target past the last filled child
+        chosen, skipped = chosen - 1, -np.inf
+    return chosen, skipped
+
+
 @njit(cache=True)
 def _find(nodes: np.ndarray, starts: np.ndarray, targets: np.ndarray) -> np.ndarray:
-    # All targets go down one level at a time, without branches, so that their cache misses overlap.
+    # All targets go down one level at a time, with few branches, so that their cache misses overlap.
     slots, left = np.zeros(len(targets), np.int64), targets.copy()
     for level in range(len(starts) - 2, -1, -1):
+        crowded = 4 * (starts[level + 1] - starts[level]) < len(targets)  # so most targets go where the last one did
+        parent, chosen, skipped, reach = -1, 0, 0.0, 0.0
         for item in range(len(targets)):
-            first = starts[level] + slots[item] * FAN_OUT
-            target, running, skipped, chosen = left[item], 0.0, 0.0, 0
-            for child in range(FAN_OUT - 1):
-                running += nodes[np.uint64(first + child)]
-                passed = running <= target
-                skipped = running if passed else skipped
-                chosen += passed
-            while chosen and nodes[first + chosen] == 0:  # rounding can carry a target past the last filled child
-                chosen, skipped = chosen - 1, -np.inf
-            slots[item], left[item] = slots[item] * FAN_OUT + chosen, target - skipped
+            target = left[item]
+            if not (crowded and slots[item] == parent and skipped <= target < reach):
+                parent = slots[item]
+                first = starts[level] + parent * FAN_OUT
+                chosen, skipped = _child(nodes, first, target)
+                reach = skipped + nodes[first + chosen]
+            slots[item], left[item] = parent * FAN_OUT + chosen, target - skipped
     return slots

@@ -11,7 +11,9 @@ from actors.games.catalog import make_engine, make_task, protocol
 from actors.games.settings import GameSettings
 from actors.scoring import play_games
 from flappy_apex.evaluation import finish
-from flappy_core.policy import Policy
+from flappy_core.policy import Layer, Policy
+
+TIME_LIMIT = 1000
 
 
 def game_of(values):
@@ -19,15 +21,19 @@ def game_of(values):
 
 
 def features_of(game):
-    """Our own features, as a function from (N, observation) to (N, features)."""
-    policy = Policy(make_task(game).fixed)
+    """Our own features, as a function from (N, observation) to (N, features). The raw view is scaled to about ±2."""
+    fixed = make_task(game).fixed
+    if game.kind == "flappy" and game.view == "raw":
+        centres, spreads = np.array([(200, 0, 150, 110, 210, 290, 110, 210), (100, 5, 75, 40, 40, 75, 40, 40)])
+        fixed = (Layer.of(np.column_stack([np.diag(1 / spreads), -centres / spreads])),)
+    policy = Policy(fixed)
     return lambda observations: np.ascontiguousarray(policy.values(np.ascontiguousarray(observations, np.float32)).T)
 
 
 class Referee:
     """The clock starts with `start`, at the peer's first step."""
 
-    def __init__(self, game, seed, picking=20, episodes=100, to_target=True):
+    def __init__(self, game, seed, picking=100, episodes=100, to_target=True):
         self.game, self.picking, self.episodes = game.model_copy(update={"engine": "fast"}), picking, episodes
         self.limits = protocol(game)
         self.target = self.limits.target if to_target else None
@@ -42,16 +48,22 @@ class Referee:
     def seconds(self):
         return time.monotonic() - self.began - self.paused
 
+    @property
+    def due(self):
+        """Often enough that the wait for an examination costs a peer at most 0.05 s or 3% of its time."""
+        last = self.curve[-1]["training_seconds"] if self.curve else 0
+        return self.seconds >= max(last + 0.05, last * 1.03)
+
     def score(self, act, model, episodes):
         with closing(make_engine(self.game, episodes, self.seeds.spawn(1)[0])) as engine:
             player = SimpleNamespace(act=lambda observations: act(model, observations))
-            return finish(play_games(player, engine, self.limits.max_score, self.limits.max_steps))["mean"]
+            return finish(play_games(player, engine, self.limits.max_score, self.limits.max_steps, self.target))["mean"]
 
-    def examine(self, act, model, steps):
+    def examine(self, act, model, steps, trained=0):
         """`act(model, observations)` gives greedy actions. Says whether the model solves the game."""
         seconds = self.seconds
         score = self.score(act, model, self.picking)
-        self.curve.append({"steps": steps, "training_seconds": seconds, "score": score})
+        self.curve.append({"steps": steps, "trained": trained, "training_seconds": seconds, "score": score})
         if self.target is None and score >= max(point["score"] for point in self.curve):
             self.best = act, copy.deepcopy(model)
         self.solved = (

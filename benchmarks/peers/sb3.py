@@ -5,12 +5,11 @@ import numpy as np
 import stable_baselines3
 import torch
 from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.utils import LinearSchedule
 from stable_baselines3.common.vec_env import VecEnv
 
 from actors.games.catalog import make_engine
-from benchmarks.peers.judging import Referee, features_of
-
-TIME_LIMIT = 1000
+from benchmarks.peers.judging import TIME_LIMIT, Referee, features_of
 
 
 class EngineVecEnv(VecEnv):
@@ -55,33 +54,52 @@ class EngineVecEnv(VecEnv):
 class Stopwatch(BaseCallback):
     def __init__(self, referee, act, every, seconds):
         super().__init__()
-        self.referee, self.act, self.every, self.limit, self.due = referee, act, every, seconds, every
+        self.referee, self.act, self.every, self.limit, self.due = referee, act, every, seconds, every or 0
 
     def _on_training_start(self):
         self.referee.start()
 
     def _on_step(self):
-        if self.num_timesteps >= self.due:
-            self.due += self.every
-            if self.referee.examine(self.act, self.model.policy, self.num_timesteps):
+        if self.num_timesteps >= self.due if self.every else self.referee.due:
+            self.due += self.every or 0
+            trained = self.model._n_updates * self.model.batch_size if hasattr(self.model, "q_net") else 0
+            if self.referee.examine(self.act, self.model.policy, self.num_timesteps, trained):
                 return False
         return self.referee.seconds < self.limit
 
 
-def train(algorithm, game, seed, *, steps, every, games=1, seconds=600, threads=1, judging=None, **settings):
-    """Train for `steps`, or until solved or out of `seconds`, with an examination after each `every` steps."""
+def own_terms(steps, games, *, decay_steps=None, relu=False, samples_per_insert=None, target_updates=None, **settings):
+    """The library's settings, from some that mean the same at any number of games."""
+    if relu:
+        settings["policy_kwargs"] = {"activation_fn": torch.nn.ReLU}
+    if decay_steps:
+        rate = settings["learning_rate"]
+        settings["learning_rate"] = LinearSchedule(rate, rate * settings.pop("final_rate_share"), decay_steps / steps)
+    if samples_per_insert:
+        steps_an_update = settings["batch_size"] / samples_per_insert
+        settings["train_freq"] = max(round(steps_an_update / games), 1)
+        settings["gradient_steps"] = max(round(games / steps_an_update), 1)
+        settings["target_update_interval"] = int(target_updates * steps_an_update)
+        settings["exploration_fraction"] = decay_steps / 4 / steps
+    return settings
+
+
+def train(algorithm, game, seed, *, steps=10**9, every=None, games=1, seconds=600, threads=1, judging=None, **settings):
+    """Train for `steps`, or until solved or out of `seconds`. Examinations go by `every` steps, or by the clock."""
     torch.set_num_threads(threads)
     torch.set_flush_denormal(True)
     ours = game.kind != "gymnasium"
     env = EngineVecEnv(game, games, seed) if ours else gymnasium.make(game.env)
+    settings = own_terms(steps, games, **settings)
     model = getattr(stable_baselines3, algorithm)("MlpPolicy", env, seed=seed, device="cpu", **settings)
 
     def act(policy, observations):
         with torch.no_grad():
             inputs = torch.from_numpy(env.features(observations) if ours else observations)
-            return policy._predict(inputs, deterministic=True).numpy()
+            if algorithm == "DQN":
+                return policy.q_net.q_net(inputs).argmax(1).numpy()
+            return policy.action_net(policy.mlp_extractor.policy_net(inputs)).argmax(1).numpy()
 
     referee = Referee(game, seed, **judging or {})
     model.learn(steps, Stopwatch(referee, act, every, seconds), log_interval=None)
-    trained = model._n_updates * settings.get("batch_size", 0) if algorithm == "DQN" else None
-    return referee.result() | {"trained": trained}
+    return referee.result()

@@ -1,5 +1,6 @@
 """The Ray actors: each holds one role and passes calls to it."""
 
+import gc
 import os
 from typing import Any
 
@@ -9,7 +10,7 @@ from threadpoolctl import threadpool_limits
 from distributed.on_ray.shipping import settle_in
 from distributed.roles import Role
 from distributed.runtime import invoke
-from distributed.warming import compile_once_here
+from distributed.warming import compile_kernels, compile_once_here
 
 
 class Host:
@@ -27,7 +28,13 @@ class Host:
             compile_once_here(self._plan.settings, self._plan.task)
         if self._plan.kind == "evaluator":
             os.nice(5)  # where cores are short, the learner comes first
+        gc.disable()  # collecting takes a fifth of the time of the imports
         self._role = self._plan.build()
+        compile_kernels(
+            self._plan.settings, self._plan.task, [self._plan.kind]
+        )  # or its first call would hold up the rest
+        gc.freeze()
+        gc.enable()
         threadpool_limits(1, "blas")
         return {
             "pid": os.getpid(),

@@ -18,6 +18,7 @@ from distributed.roles import Role
 from distributed.runtime import Payload, PayloadLostError, Reply, RoleDiedError, Runtime
 
 _SHOW_SECONDS = 2.0
+_FEW_CALLS = 16
 
 
 class RayRuntime(Runtime):
@@ -52,8 +53,11 @@ class RayRuntime(Runtime):
         if not self._pending:
             time.sleep(seconds)
             return []
-        # The oldest ready call comes first, so each role's replies keep their order.
-        ready, _ = ray.wait(list(self._pending), timeout=seconds)
+        # Older calls come first, so each role's replies keep their order. A wait costs time for every pending call, so
+        # with many actors it takes all that are ready.
+        tickets = list(self._pending)
+        ready = ray.wait(tickets, num_returns=len(tickets), timeout=0)[0] if len(tickets) > _FEW_CALLS else []
+        ready = ready or ray.wait(tickets, timeout=seconds)[0]
         return [self._reply(ticket) for ticket in ready]
 
     def _reply(self, ticket: Any) -> Reply:

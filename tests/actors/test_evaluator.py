@@ -25,6 +25,12 @@ def test_each_game_counts_once_up_to_its_limit():
     assert finish(play_games(policy, CountingEngine([1, 3, 50]), max_score=None, max_steps=4))["max"] == 10
 
 
+@pytest.mark.parametrize(("needed", "best"), [(9, 21), (9.5, 6), (14, 1)])
+def test_games_stop_once_the_needed_mean_is_out_of_reach(needed, best):
+    policy = Policy((Layer.of([[0, 0, 0], [0, 0, 1]]),))
+    assert finish(play_games(policy, CountingEngine([1, 3, 50]), 20, None, needed))["max"] == best
+
+
 def test_the_final_score_comes_from_other_games_than_the_pick(proved_run):
     def scores(questions):
         evaluator = Evaluator(GameSettings(pipe_gap=70), EvaluationSettings(), seed())

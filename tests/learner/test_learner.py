@@ -15,7 +15,7 @@ from flappy_core.errors import DivergedError, InputError
 from flappy_core.messages import Priorities, Progress, Sample, Transitions
 from flappy_core.policy import Layer, Policy
 from flappy_core.task import Task
-from learner import stepping
+from learner import stepping, tiles
 from learner.feeding import importance_weights
 from learner.heads import Batch, CategoricalLoss, DuelingHead, QLoss
 from learner.learner import Learner
@@ -179,6 +179,19 @@ def test_updates_equal_autograd_with_torchs_adam(network, settings):
     np.testing.assert_allclose(tensors(learner)["target"][real], target[real], atol=3e-4)
     np.testing.assert_allclose(Priorities.unpack(priorities).priorities, torch.cat(errors), atol=2e-3)
     assert report.loss == pytest.approx(np.mean(losses), rel=1e-3)
+
+
+@pytest.mark.parametrize("network", NETWORKS)
+@pytest.mark.parametrize("double", [True, False])
+def test_the_compiled_products_give_torchs_gradient(network, double):
+    compiled, plain = (make(network=network, batch_size=128, double=double, threads=count) for count in (1, 2))
+    assert [one._update.online._forward[0].func is tiles.activate for one in (compiled, plain)] == [True, False]
+    sample = random_sample(size=128).pack()
+    ours, theirs = (Priorities.unpack(one.train(1, Progress(), sample)[2]) for one in (compiled, plain))
+    np.testing.assert_allclose(ours.priorities, theirs.priorities, atol=1e-5)
+    gradients = [tensors(one)["momentum"] for one in (compiled, plain)]
+    assert np.abs(gradients[1]).max() > 1e-4
+    np.testing.assert_allclose(*gradients, atol=1e-7, rtol=1e-4)
 
 
 @pytest.mark.parametrize("network", NETWORKS)

@@ -1,0 +1,52 @@
+"""Prioritized buffers as three actions each: update a round's priorities, sample a round, insert a message.
+
+The peers store a transition as one row, which is their fastest layout. Only our shard also pays for msgpack.
+"""
+
+import sys
+from itertools import cycle
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.parts import MESSAGE, ROUND, changing_errors, replay_rates, shard_actions, transitions
+
+
+def cpprb(capacity):
+    from cpprb import PrioritizedReplayBuffer
+
+    rows, priorities = vars(transitions(MESSAGE)).values()
+    buffer = PrioritizedReplayBuffer(capacity, {"row": {"shape": rows.shape[1]}}, alpha=0.9)
+    while buffer.get_stored_size() < capacity:
+        buffer.add(row=rows, priorities=priorities)
+    keys, errors = buffer.sample(ROUND)["indexes"], cycle(changing_errors().astype(np.float64))
+    return {
+        "updated": lambda: buffer.update_priorities(keys, next(errors)),
+        "sampled": lambda: buffer.sample(ROUND, beta=0.2),
+        "inserted": lambda: buffer.add(row=rows, priorities=priorities),
+    }
+
+
+def torchrl(capacity):
+    sys.path.insert(0, str(Path(sys.prefix) / "torchrl"))  # see the Makefile
+    import torch
+    from torchrl.data import LazyTensorStorage, PrioritizedReplayBuffer
+
+    torch.set_num_threads(1)
+    rows, priorities = map(torch.from_numpy, vars(transitions(MESSAGE)).values())
+    buffer = PrioritizedReplayBuffer(alpha=0.9, beta=0.2, storage=LazyTensorStorage(capacity))
+    while len(buffer) < capacity:
+        buffer.update_priority(buffer.extend(rows), priorities)
+    keys, errors = buffer.sample(ROUND, return_info=True)[1]["index"], cycle(torch.from_numpy(changing_errors()))
+    return {
+        "updated": lambda: buffer.update_priority(keys, next(errors)),
+        "sampled": lambda: buffer.sample(ROUND, return_info=True),
+        "inserted": lambda: buffer.extend(rows),  # at the highest priority so far, which saves it a call
+    }
+
+
+BUFFERS = {"ours": shard_actions, "cpprb": cpprb, "TorchRL": torchrl}
+
+
+def rates(name, capacity):
+    return replay_rates(BUFFERS[name](capacity))
