@@ -1,5 +1,6 @@
 """The evaluator: scores policies in greedy games and checks whether they can crash."""
 
+import math
 import time
 from collections.abc import Generator
 from contextlib import closing
@@ -44,12 +45,15 @@ class Evaluator:
         return None
 
     def _examine(self, policy: Policy, questions: Questions) -> Generator[float, None, Exam]:
-        scores = proof = None
-        solved, starts, began = False, b"", time.monotonic()
-        if questions.score:
-            scores = yield from self._play(policy, _REPORTING if questions.held_out else _PICKING)
-            if questions.target is not None and scores["mean"] >= questions.target:
-                solved = (yield from self._play(policy, _CONFIRMING, questions.target))["mean"] >= questions.target
+        scores: dict[str, Any] | None
+        proof = None
+        solved, starts, began, target = False, b"", time.monotonic(), questions.target
+        needed = None if questions.score else math.inf if target is None else target
+        scores = yield from self._play(policy, _REPORTING if questions.held_out else _PICKING, needed)
+        if "cut_short" in scores:
+            scores = None
+        elif target is not None and scores["mean"] >= target:
+            solved = (yield from self._play(policy, _CONFIRMING, target))["mean"] >= target
         if questions.prove_from is not None and (scores is None or scores["mean"] >= questions.prove_from):
             from actors.proof.check import check
 

@@ -8,13 +8,15 @@ import numpy as np
 from actors.games.engine import Engine
 from flappy_core.policy import Policy
 
+_PATIENCE = 2048  # steps, within which a poor policy's games all end and give a true score
+
 
 def play_games(
     policy: Policy, engine: Engine, max_score: float | None, max_steps: int | None, needed: float | None = None
 ) -> Generator[float, None, dict[str, Any]]:
     """Play one episode in each game, yielding the share done now and then, and return the scores' statistics.
 
-    Once a `needed` mean is out of reach, every game is stopped where it stands.
+    Long games are stopped where they stand once a `needed` mean is out of reach, and the result says `cut_short`.
     """
     games = len(engine.observations)
     totals, scores = np.zeros(games), np.zeros(games)
@@ -34,9 +36,10 @@ def play_games(
             scores[stopped] = (totals - engine.unscored_crash_reward * crashes)[stopped]
             playing &= ~stopped
             left -= int(count)
-            if needed is not None and max_score and scores.sum() + left * max_score < needed * games:
-                scores[playing], left = totals[playing], 0
         if left and steps % 32 == 0:
+            if needed and max_score and steps >= _PATIENCE and scores.sum() + left * max_score < needed * games:
+                scores[playing] = totals[playing]
+                break
             by_score = totals[playing].mean() / max_score if max_score else 0.0
             yield max(1 - left / games, by_score, steps / max_steps if max_steps else 0.0)
     return {
@@ -47,4 +50,4 @@ def play_games(
         "max": float(scores.max()),
         "episodes": games,
         "crashes": int(crashes.sum()),
-    }
+    } | ({"cut_short": True} if left else {})

@@ -19,7 +19,7 @@ class ExplorationSettings(Section):
 
 
 class ActorSettings(Section):
-    games: Whole = setting(256, "Games that each actor plays at once.", ge=1, le=65_536)
+    games: Whole = setting(64, "Games that each actor plays at once.", ge=1, le=65_536)
     n_step: Whole = setting(5, "Steps of reward in a transition.", ge=1, le=100)
     discount: float = setting(0.99, "Discount for each step.", ge=0, le=1)
     time_limit: Whole | None = setting(1000, "Steps after which a training episode is cut short.", ge=1, le=10**15)

@@ -127,7 +127,7 @@ def main():
     races = {race.__name__: race for race in (rates, solving, replays, engines)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--races", nargs="+", choices=list(races), default=list(races))
-    parser.add_argument("--seeds", type=seeds, default=seeds("101-107"))
+    parser.add_argument("--seeds", type=seeds, default=seeds("101-105"))
     parser.add_argument("--slow-seeds", type=int, default=3, help="How many of them the peers that take minutes get.")
     parser.add_argument("--peer-seconds", type=float, default=600, help="Stop a peer here, for a lower bound.")
     parser.add_argument("--rate-seconds", type=float, default=10, help="Training behind each rate.")

@@ -83,9 +83,9 @@ class Coordinator:
         settings, supervisor, pipeline = self._settings, self._supervisor, self._pipeline
         counts: dict[Kind, int] = {
             "learner": 1,
+            "evaluator": 1,
             "replay": settings.shards,
             "actor": settings.actors or 0,
-            "evaluator": 1,
         }
         incarnation = supervisor.incarnations
         for kind, count in counts.items():
@@ -94,7 +94,7 @@ class Coordinator:
                     Role(kind, index, incarnation, settings, self._plan.task), pipeline.join, pipeline.leave
                 )
         self._wait(lambda: pipeline.started and all(shard.open for shard in pipeline.shards), or_stop=True)
-        if settings.serial:
+        if not supervisor.runtime.elastic:  # on one machine, roles that are starting would slow those that train
             self._wait(lambda: supervisor.idle, or_stop=True)
         if self._restorer:
             self._wait(self._restorer.pump, or_stop=True)

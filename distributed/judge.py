@@ -1,6 +1,5 @@
 """Decides what the evaluator is asked, keeps the best policy, and says when the goal is met."""
 
-import math
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -11,8 +10,7 @@ from flappy_core.messages import Exam, Questions
 from flappy_core.policy import POLICY_FORMAT
 
 _WORTH_CHECKING = 5.0  # pipes; a worse policy crashes everywhere, and its crashes teach nothing
-_SCORE_EVERY = 4  # checks, once scoring takes as long as they do
-_LONG_GAMES = 300.0
+_SCORE_EVERY = 4  # exams, once a score takes longer than finding that the goal is not met
 
 
 class Judge:
@@ -34,7 +32,7 @@ class Judge:
         self._due = every
         self._examined_at = -1
         self._asking: Questions | None = None
-        self._unscored, self._last_score = 0, -math.inf
+        self._unscored = 0
 
     @property
     def busy(self) -> bool:
@@ -49,7 +47,7 @@ class Judge:
             return False
         if not (self._supervisor.is_up("learner") and self._supervisor.is_up("evaluator")):
             return False
-        score = last or not self._prove or self._last_score < _LONG_GAMES or self._unscored >= _SCORE_EVERY - 1
+        score = last or not (self._prove or self._target is not None) or self._unscored >= _SCORE_EVERY - 1
         questions = Questions(score, self._target, _WORTH_CHECKING if self._prove and not last else None)
 
         def judge(policy: bytes, exam: Exam) -> None:
@@ -57,7 +55,6 @@ class Judge:
             if not last:  # where a budget ends must not move the later evaluations of a resumed run
                 self._due = updates + self._every
                 self._unscored = 0 if exam.scores else self._unscored + 1
-                self._last_score = exam.scores["mean"] if exam.scores else self._last_score
             self._keep_if_best(policy, exam)
             self._examined(exam)
 
@@ -107,9 +104,11 @@ class Judge:
         if proof or exam.solved:
             self.outcome = "proved" if proof else "solved"
         if self.best is None:
-            better = proof is not None or score is not None
+            better = True
         elif proof or self.best["proof"]:
             better = proof is not None
+        elif self.best["score"] is None:
+            better = True
         else:  # a tie goes to the later policy, which has had more training
             better = exam.solved or (score is not None and score >= self.best["score"])
         if better:
@@ -117,12 +116,12 @@ class Judge:
             POLICY_FORMAT.write(self._path, policy)
 
     def get_state(self) -> dict[str, Any]:
-        pace = {"due": self._due, "unscored": self._unscored, "last_score": self._last_score}
+        pace = {"due": self._due, "unscored": self._unscored}
         return pace | {"best": self.best, "outcome": self.outcome, "goal": [self._target, self._prove]}
 
     def set_state(self, state: dict[str, Any]) -> None:
         self.best, self._due = state["best"], state["due"]
-        self._unscored, self._last_score = state["unscored"], state["last_score"]
+        self._unscored = state["unscored"]
         self.outcome = state["outcome"] if state["goal"] == [self._target, self._prove] else None
         if self.best:
             POLICY_FORMAT.write(self._path, self.best["policy"])

@@ -1,6 +1,9 @@
 """Defaults that depend on the game or the engine, and the recipes."""
 
+from contextlib import suppress
 from typing import Any
+
+from pydantic import TypeAdapter, ValidationError
 
 from actors.games.settings import kind_of
 
@@ -9,12 +12,18 @@ Values = dict[str, Any]
 # Real PLE steps one game at a time, so messages are small and each transition is used more.
 _REAL_PLE: Values = {"actor.games": 1, "flow.message": 2048, "flow.samples_per_insert": 8, "replay.warmup": 10_000}
 
+# Without Ray a call costs nothing, so weights and priorities can be fresher, and fewer updates are needed.
+_SERIAL_FLAPPY: Values = {"flow.message": 4096, "flow.round": 32}
+# With no goal to detect, evaluations need not take a core from training.
+_FLAPPY_TO_BUDGET: Values = {"evaluation.every": 4096}
+
 _GAMES: dict[str, Values] = {
     "flappy": {},
     "bars": {
         "until": "budget",
         "max_seconds": 100,
         "bars_view": "corridor",
+        "actor.games": 256,
         "actor.n_step": 1,
         "actor.discount": 0.97,
         "exploration.base": 0.2,
@@ -126,12 +135,22 @@ def with_presets(given: Values) -> Values:
     chosen = RECIPES.get(str(given.get("recipe")), {}) | given
     kind = kind_of(chosen.get("env", "flappy"))
     values = _GAMES[kind] | dict(zip(("network.value_min", "network.value_max"), _RETURNS[kind], strict=True))
+    if kind == "flappy":
+        values |= _SERIAL_FLAPPY if _is_true(chosen.get("serial")) else {}
+        values |= _FLAPPY_TO_BUDGET if chosen.get("until") == "budget" else {}
     values |= (_REAL_PLE if chosen.get("engine") == "ple" else {}) | chosen
     if ("until" not in given and values.get("target_score") is not None) or (
         "until" not in values and not _is_provable(values)
     ):
         values["until"] = "score"
     return values
+
+
+def _is_true(value: Any) -> bool:
+    """As the settings will read it. They also report a value that is neither."""
+    with suppress(ValidationError):
+        return TypeAdapter(bool).validate_python(value)
+    return False
 
 
 def _is_provable(values: Values) -> bool:

@@ -113,6 +113,7 @@ class Questions:
     """What the evaluator is asked about one policy."""
 
     score: bool = True
+    """Without it, long games are played out only while they can still meet a target."""
     target: float | None = None
     """A mean score that, met in a second set of games too, counts as solved."""
     prove_from: float | None = None

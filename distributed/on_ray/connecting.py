@@ -25,6 +25,9 @@ _LOCAL = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # puts every service on loopback
     "RAY_worker_niceness": "0",
     "OMP_NUM_THREADS": "1",
+    # Or glibc gives each message's megabytes back to the system, and the next one pays for their page faults.
+    "MALLOC_MMAP_THRESHOLD_": str(16 << 20),
+    "MALLOC_TRIM_THRESHOLD_": str(32 << 20),
 }
 
 

@@ -138,3 +138,17 @@ def test_typed_settings_go_over_their_games_defaults():
     settings = flappy_apex.Settings(env="bars", serial=True, max_updates=3, evaluation={"episodes": 2})
     saved = read_settings(flappy_apex.train(settings, actors=1, quiet=True).path / "config.yaml")
     assert (saved["until"], saved["bars_view"], saved["evaluation.episodes"]) == ("budget", "corridor", "2")
+
+
+@pytest.mark.parametrize(
+    ("given", "round_", "every"),
+    [
+        ({"serial": "false"}, 64, 512),
+        ({"serial": "yes"}, 32, 512),
+        ({"serial": True, "flow.round": 7, "until": "budget"}, 7, 4096),
+        ({"serial": True, "env": "CartPole-v1", "until": "budget"}, 16, 256),
+    ],
+)
+def test_flappys_pace_follows_the_runtime_and_the_goal(given, round_, every):
+    settings = resolve(given)
+    assert (settings.flow.round, settings.evaluation.every) == (round_, every)
