@@ -5,6 +5,7 @@ about three times as fast as a matrix library called layer by layer, and gives t
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from numba import njit
@@ -46,7 +47,7 @@ def forward(weights: np.ndarray, sizes: np.ndarray, observations: np.ndarray) ->
     outputs = np.empty((sizes[-1], len(observations)), np.float32)
     half = (sizes.max() + UNITS) * COLUMNS
     buffer = np.empty(2 * half + 16, np.float32)
-    source = np.int64(-buffer.ctypes.data % 64 // 4)  # on a cache line
+    source: Any = np.int64(-buffer.ctypes.data % 64 // 4)  # on a cache line
     target = source + half
     for start in range(0, len(observations), COLUMNS):
         count = min(COLUMNS, len(observations) - start)
