@@ -23,6 +23,7 @@ EXAMINATIONS = 6
 PICKING, EPISODES = {"flappy": 20, "bars": 100}, {"flappy": 100, "bars": 1000}
 T_975 = {2: 12.71, 3: 4.30, 4: 3.18, 5: 2.78, 6: 2.57, 7: 2.45, 8: 2.36, 9: 2.31}
 
+SIZES = {"actor.games": 256, "flow.message": 8192, "flow.round": 64}  # the same on both games
 PLAIN = {"learner.double": False, "network.dueling": "none", "replay.prioritized": False, "actor.n_step": 1}
 ALGORITHMS = {
     "DQN": PLAIN,
@@ -76,7 +77,7 @@ def trial(job):
             "until": "budget",
             "max_steps": STEPS[env],
             "max_seconds": None,
-        }
+        } | SIZES
         evaluation = {"every": int(updates), "picking_episodes": PICKING[env], "episodes": EPISODES[env]}
         result = run_trial(values | {"evaluation": evaluation} | VARIANTS[name]) | {"policy": None}
     trial_file(*job).write_text(json.dumps(result))
