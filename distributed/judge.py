@@ -10,7 +10,7 @@ from flappy_core.messages import Exam, Questions
 from flappy_core.policy import POLICY_FORMAT
 
 _WORTH_CHECKING = 5.0  # pipes; a worse policy crashes everywhere, and its crashes teach nothing
-_SCORE_EVERY = 4  # exams, once a score takes longer than finding that the goal is not met
+_SCORE_EVERY = 2048  # updates, once a score takes longer than finding that the goal is not met
 
 
 class Judge:
@@ -47,7 +47,8 @@ class Judge:
             return False
         if not (self._supervisor.is_up("learner") and self._supervisor.is_up("evaluator")):
             return False
-        score = last or not (self._prove or self._target is not None) or self._unscored >= _SCORE_EVERY - 1
+        has_goal = self._prove or self._target is not None
+        score = last or not has_goal or (self._unscored + 1) * self._every >= _SCORE_EVERY
         questions = Questions(score, self._target, _WORTH_CHECKING if self._prove and not last else None)
 
         def judge(policy: bytes, exam: Exam) -> None:
