@@ -49,14 +49,17 @@ def test_a_local_run_stays_on_loopback_and_out_of_the_home_folder(tmp_path):
         "-o",
         "calls",
     ]
-    command = [*isolate, "sh", "-c", 'ip link set lo up && exec "$@"', "-", *trace, *LAUNCH, *flags(SMALL)]
-    done = run(command, env={k: v for k, v in environment(HOME=home).items() if not k.startswith("RAY_")})
+    # strace itself can fail as the run ends, when a process that it saw stop is killed. The run's status is in a file.
+    traced = ["sh", "-c", '"$@" 2>errors; echo $? >status', "-", *LAUNCH, *flags(SMALL)]
+    command = [*isolate, "sh", "-c", 'ip link set lo up && "$@" || true', "-", *trace, *traced]
+    run(command, env={k: v for k, v in environment(HOME=home).items() if not k.startswith("RAY_")})
+    status = wait_until(lambda: (tmp_path / "status").exists() and (tmp_path / "status").read_text())
+    assert (status, (tmp_path / "errors").read_text()) == ("0\n", "")
     calls = [line for line in (tmp_path / "calls").read_text().splitlines() if "AF_INET" in line]
     assert sum("bind(" in line for line in calls) > 5 and sum("connect(" in line for line in calls) > 5
     elsewhere = [line for line in calls if not re.search(r'"(127\.0\.0\.1|::1|::ffff:127\.0\.0\.1)"', line)]
     assert elsewhere == []
     assert [str(path.relative_to(home)) for path in home.rglob("*") if path.is_file()] == [".ray/auth_token"]
-    assert "token" not in done.stderr
 
 
 def test_every_role_comes_back_then_a_signal_to_the_group_saves_and_the_run_resumes(launch):
