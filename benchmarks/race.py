@@ -21,7 +21,10 @@ NAMES = {
 ON_RAY, SERIAL = "ours on Ray", "ours, --serial"
 
 # Of the layouts that our batch size and samples per insert leave open, the fastest for each peer.
-FASTEST = {"sb3-dqn": {"games": 1024, "n_steps": 1}, "rllib": {"games": 32, "runners": 0, "prioritized": True}}
+FASTEST = {
+    "sb3-dqn": {"games": 1024, "n_steps": 1, "threads": 2},
+    "rllib": {"games": 32, "runners": 0, "prioritized": True},
+}
 
 
 class Table:
@@ -80,7 +83,9 @@ def rates(options):
         run = train_once("--seed", seed, "--until", "budget", "--max-seconds", budget)
         trained.add("ours, until budget", run["transitions_trained"] / run["training_seconds"])
         for name, layout in FASTEST.items():
-            settings = entrants.tuned()[name] | same | layout | {"judging": {"picking": 1, "to_target": False}}
+            settings = (
+                entrants.tuned()[name] | same | layout | {"judging": {"picking": 1, "to_target": False, "max_steps": 1}}
+            )
             *_, last = run_peer(entrants.train, name, seed, options.rate_seconds, settings)["curve"]
             trained.add(NAMES[name], last["trained"] / last["training_seconds"])
     return trained, proved
@@ -94,13 +99,12 @@ def solving(options):
         from_step.add(name, run["seconds"], run["outcome"] != "solved")
         from_command.add(name, run["command_seconds"], run["outcome"] != "solved")
 
-    for number, seed in enumerate(options.seeds):
+    for seed in options.seeds:
         flags = "--seed", seed, "--until", "score", "--evaluation.every", 128  # about as often as the peers are
         add(ON_RAY, train_once(*flags))
         add(SERIAL, train_once(*flags, "--serial"))
         for name in entrants.available():
-            if number < options.slow_seeds or entrants.ENTRANTS[name].search_seconds <= 30:
-                add(NAMES[name], run_peer(entrants.train, name, seed, options.peer_seconds, entrants.tuned()[name]))
+            add(NAMES[name], run_peer(entrants.train, name, seed, options.peer_seconds, entrants.tuned()[name]))
     return from_step, from_command
 
 
@@ -128,7 +132,6 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--races", nargs="+", choices=list(races), default=list(races))
     parser.add_argument("--seeds", type=seeds, default=seeds("101-105"))
-    parser.add_argument("--slow-seeds", type=int, default=3, help="How many of them the peers that take minutes get.")
     parser.add_argument("--peer-seconds", type=float, default=600, help="Stop a peer here, for a lower bound.")
     parser.add_argument("--rate-seconds", type=float, default=10, help="Training behind each rate.")
     options = parser.parse_args()

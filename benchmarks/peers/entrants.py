@@ -63,7 +63,7 @@ ENTRANTS = {
     "sb3-dqn": Entrant("DQN", {}, _DQN, 8, 3),
     "sb3-ppo": Entrant("PPO", {}, _PPO, 8, 3),
     "rllib": Entrant("RLlib", {}, _RLLIB, 90),
-    "sb3-ple": Entrant("DQN", {"engine": "ple", "view": "raw"}, _ON_PLE | {"decay_steps": [1_000_000, 3_000_000]}, 60),
+    "sb3-ple": Entrant("DQN", {"engine": "ple", "view": "raw"}, _ON_PLE, 30, 2),
     "sb3-ple-features": Entrant("DQN", {"engine": "ple"}, _ON_PLE, 30),
 }
 

@@ -33,9 +33,9 @@ def features_of(game):
 class Referee:
     """The clock starts with `start`, at the peer's first step."""
 
-    def __init__(self, game, seed, picking=100, episodes=100, to_target=True):
+    def __init__(self, game, seed, picking=100, episodes=100, to_target=True, max_steps=None):
         self.game, self.picking, self.episodes = game.model_copy(update={"engine": "fast"}), picking, episodes
-        self.limits = protocol(game)
+        self.limits = protocol(game)._replace(max_steps=max_steps) if max_steps else protocol(game)
         self.target = self.limits.target if to_target else None
         self.seeds = np.random.SeedSequence([seed, 1])
         self.curve, self.solved, self.best, self.paused = [], False, None, 0.0
