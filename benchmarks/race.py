@@ -22,7 +22,7 @@ ON_RAY, SERIAL = "ours on Ray", "ours, --serial"
 
 # Of the layouts that our batch size and samples per insert leave open, the fastest for each peer.
 FASTEST = {
-    "sb3-dqn": {"games": 1024, "n_steps": 1, "threads": 2},
+    "sb3-dqn": {"games": 1024, "n_steps": 1},
     "rllib": {"games": 32, "runners": 0, "prioritized": True},
 }
 
@@ -79,8 +79,8 @@ def rates(options):
         proved.add("ours", run["command_seconds"], run["outcome"] != "proved")
         proved.add("the target: 2 x ray.init() + 10", 2 * in_fresh_process(bare_ray_init) + 10)
         trained.add("ours, until proved", run["transitions_trained"] / run["training_seconds"])
-        budget = run["command_seconds"] - run["training_seconds"] + options.rate_seconds
-        run = train_once("--seed", seed, "--until", "budget", "--max-seconds", budget)
+        updates = int(options.rate_seconds * run["updates"] / run["training_seconds"])
+        run = train_once("--seed", seed, "--until", "budget", "--max-updates", updates)
         trained.add("ours, until budget", run["transitions_trained"] / run["training_seconds"])
         for name, layout in FASTEST.items():
             settings = (
@@ -133,7 +133,7 @@ def main():
     parser.add_argument("--races", nargs="+", choices=list(races), default=list(races))
     parser.add_argument("--seeds", type=seeds, default=seeds("101-105"))
     parser.add_argument("--peer-seconds", type=float, default=600, help="Stop a peer here, for a lower bound.")
-    parser.add_argument("--rate-seconds", type=float, default=10, help="Training behind each rate.")
+    parser.add_argument("--rate-seconds", type=float, default=8, help="Training behind each rate.")
     options = parser.parse_args()
     tables = [table for name in options.races for table in races[name](options)]
     for table in tables:
