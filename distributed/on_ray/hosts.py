@@ -26,8 +26,8 @@ class Host:
         settle_in(f"{self._plan.name} on {node}", code)
         if on_cluster and self._plan.kind != "learner":
             compile_once_here(self._plan.settings, self._plan.task)
-        if self._plan.kind == "evaluator":
-            os.nice(5)  # where cores are short, the learner comes first
+        if self._plan.kind == "evaluator" and self._plan.settings.until == "budget":
+            os.nice(5)  # where cores are short, the learner comes first, unless the run is waiting for a verdict
         gc.disable()  # collecting takes a fifth of the time of the imports
         self._role = self._plan.build()
         compile_kernels(

@@ -49,12 +49,11 @@ def test_a_local_run_stays_on_loopback_and_out_of_the_home_folder(tmp_path):
         "-o",
         "calls",
     ]
-    # strace itself can fail as the run ends, when a process that it saw stop is killed. The run's status is in a file.
-    traced = ["sh", "-c", '"$@" 2>errors; echo $? >status', "-", *LAUNCH, *flags(SMALL)]
+    # strace itself can fail as the run ends, when a process that it saw stop is killed. So its status is ignored.
+    traced = ["sh", "-c", 'exec "$@" 2>errors', "-", *LAUNCH, *flags(SMALL)]
     command = [*isolate, "sh", "-c", 'ip link set lo up && "$@" || true', "-", *trace, *traced]
     run(command, env={k: v for k, v in environment(HOME=home).items() if not k.startswith("RAY_")})
-    status = wait_until(lambda: (tmp_path / "status").exists() and (tmp_path / "status").read_text())
-    assert (status, (tmp_path / "errors").read_text()) == ("0\n", "")
+    assert (summary_of("run")["outcome"], (tmp_path / "errors").read_text()) == ("budget", "")
     calls = [line for line in (tmp_path / "calls").read_text().splitlines() if "AF_INET" in line]
     assert sum("bind(" in line for line in calls) > 5 and sum("connect(" in line for line in calls) > 5
     elsewhere = [line for line in calls if not re.search(r'"(127\.0\.0\.1|::1|::ffff:127\.0\.0\.1)"', line)]
