@@ -163,7 +163,7 @@ def main():
     for name in parser.parse_args().parts:
         for case, rate in parts[name]():
             results[f"{name}: {case}"] = rate
-            print(f"{name:9}{case} a second {rate:,.0f}", flush=True)
+            print(f"{name:11}{case} a second {rate:,.0f}", flush=True)
     save("parts", results)
 
 
