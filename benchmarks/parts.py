@@ -1,4 +1,4 @@
-"""The speed of each part on one core, at a small and a large size. Needs no Ray; `--parts learner` also times a GPU."""
+"""The speed of each part on one core, at a small and a large size. `benchmarks.learner` has the learner's."""
 
 import argparse
 import tempfile
@@ -11,7 +11,6 @@ from actors.games.catalog import make_engine, make_task
 from actors.games.level import Level
 from actors.proof.check import check
 from benchmarks.harness import HAS_PLE, save, seconds_of, train
-from distributed.flow import Sizes
 from distributed.layering import resolve
 from distributed.roles import Role
 from flappy_apex.evaluation import finish
@@ -117,23 +116,6 @@ def messages():
         )
 
 
-def learner():
-    import torch
-
-    devices = {"cpu": {"device": "cpu"}}
-    if torch.cuda.is_available():
-        devices |= {"GPU, eager": {"device": "cuda", "learner.cuda_graph": False}, "GPU, graph": {"device": "cuda"}}
-    for name, values in (("default network", {}), ("Bailey's network", {"recipe": "bailey"})):
-        settings = resolve(values)
-        shape = (Sizes.fit(settings).round, settings.learner.batch_size)
-        rows = transitions(shape[0] * shape[1]).rows.reshape(*shape, -1)
-        sample = Sample(0, np.zeros(shape, np.int64), np.ones(shape, np.float32), rows).pack()
-        for where, device in devices.items():
-            learning = role("learner", values | device)
-            seconds = seconds_of(lambda r=learning, s=sample: r.train(10**6, Progress(), s), 15)
-            yield f"{name}, batch {shape[1]}, {where}: updates", shape[0] / seconds
-
-
 def proof():
     with tempfile.TemporaryDirectory() as scratch:
         for size in ({"width": 256, "height": 256}, {"width": 288, "height": 512}):
@@ -156,7 +138,7 @@ def checkpoint():
 
 
 def main():
-    parts = {part.__name__: part for part in (engines, actor, shard, messages, learner, proof, checkpoint)}
+    parts = {part.__name__: part for part in (engines, actor, shard, messages, proof, checkpoint)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--parts", nargs="+", choices=list(parts), default=list(parts))
     results = {}

@@ -19,7 +19,7 @@ from distributed.stopping import Stop
 from distributed.summary import Summary
 from distributed.supervisor import Supervisor
 from flappy_core.errors import DivergedError
-from flappy_core.messages import Exam, row_size
+from flappy_core.messages import Exam, LearnReport, row_size
 
 _POLL_SECONDS = 0.05
 _SUMMARY_SECONDS = 1.0
@@ -38,7 +38,7 @@ class Coordinator:
             settings,
             supervisor,
             lambda *played: self._tally.played(*played),
-            lambda report: self._tally.learned(report),
+            self._learned,
         )
         goal: dict[str, Any] = {
             "target": plan.target if plan.until == "score" else None,
@@ -209,6 +209,14 @@ class Coordinator:
         status = self._summary.snapshot() | row
         self._supervisor.runtime.publish(status)
         self._display.show(status)
+
+    def _learned(self, report: LearnReport) -> None:
+        self._tally.learned(report)
+        for notice in report.notices:
+            self._display.say(notice)
+        if report.device != self._summary["device"]:
+            self._summary.update({"device": report.device})
+            self._display.say(f"Learning on the {report.device}")
 
     def _examined(self, exam: Exam) -> None:
         row = (

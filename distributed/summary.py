@@ -62,6 +62,7 @@ class Summary:
             **saved.get("pipeline", {}).get("counts", {}),
             **dict.fromkeys(unknown),
             "mirror": settings.mirror,
+            "device": None,
             "dashboard": None,
             "workers": {},
         }

@@ -106,6 +106,9 @@ class LearnReport:
     learning_rate: float
     seconds: dict[str, float] = field(default_factory=dict)
     """Time spent waiting, preparing, updating and sending."""
+    device: str = "CPU"
+    notices: tuple[str, ...] = ()
+    """What the user should know, each said once."""
 
 
 @dataclass(frozen=True)

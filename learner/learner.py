@@ -12,23 +12,18 @@ import torch
 from torch import Tensor
 
 from flappy_core.codec import pack, unpack
-from flappy_core.errors import DivergedError, InputError
+from flappy_core.errors import DivergedError
 from flappy_core.messages import LearnReport, Priorities, Progress, Sample
 from flappy_core.policy import Layer, Policy
 from flappy_core.task import Task
+from learner.devices import device_name, pick_device
 from learner.feeding import Feeder
 from learner.heads import Batch, CategoricalLoss
 from learner.layout import ACTIVATIONS, Layout
 from learner.network import initial_parameters, split_matrices
 from learner.settings import LearnerSettings, NetworkSettings
-from learner.stepping import Stepper, checked_graph, step_eagerly
+from learner.stepping import CaptureError, Stepper, checked_graph, step_eagerly
 from learner.update import Update, learning_rate, schedule
-
-
-def pick_device(wanted: str) -> torch.device:
-    if wanted == "cuda" and not torch.cuda.is_available():
-        raise InputError("--device cuda was given, but torch finds no CUDA GPU. Use --device cpu or auto.")
-    return torch.device("cuda" if wanted != "cpu" and torch.cuda.is_available() else "cpu")
 
 
 class Learner:
@@ -43,7 +38,9 @@ class Learner:
         seed: np.random.SeedSequence,
     ) -> None:
         self._task, self._network, self._settings = task, network, settings
-        self.device = pick_device(device)
+        self._notices: list[str] = []
+        self.device = pick_device(device, self._notices.append)
+        self._device_name = device_name(self.device)
         self._rng = np.random.default_rng(seed)
         self._layout = Layout(task, network)
         generator = torch.Generator().manual_seed(int(self._rng.integers(2**63)))
@@ -91,7 +88,10 @@ class Learner:
         weights, priorities = self.weights(), self._priorities(samples)
         spent("sending")
         rate = float(learning_rate(self._settings, np.array(self._updates)))
-        report = LearnReport(len(errors), self._updates, loss, float(values.mean()), rate, dict(seconds))
+        notices, self._notices = tuple(self._notices), []
+        report = LearnReport(
+            len(errors), self._updates, loss, float(values.mean()), rate, dict(seconds), self._device_name, notices
+        )
         return report, weights, *priorities
 
     @contextmanager
@@ -116,15 +116,27 @@ class Learner:
 
     def _learn(self, batches: Batch) -> tuple[Tensor, Tensor]:
         """One update for each batch of a chunk. Gives their errors and Q-values, (batches, batch size)."""
-        count, noise = len(batches.returns), None
+        count = len(batches.returns)
         rates = self._feeder.send(schedule(self._settings, self._updates, count))
-        if self._network.noise:
-            noise = self._feeder.send(self._rng.standard_normal((count, 2, self._layout.size), np.float32))
-        if self._stepper is None:
-            graph = checked_graph(self._update, batches, rates, noise) if self._captures else None
-            self._stepper = graph or partial(step_eagerly, self._update)
+        noise = self._draw_noise(count) if self._network.noise else None
+        self._stepper = self._stepper or self._pick_stepper(batches, rates, noise)
         self._updates += count
         return self._stepper(batches, rates, noise)
+
+    def _draw_noise(self, count: int) -> Tensor:
+        """(count, 2, weights). Each update has a seed of its own, so where a round is cut changes nothing."""
+        noise, generator = torch.empty(count, 2, self._layout.size, device=self.device), torch.Generator(self.device)
+        for draw, seed in zip(noise, self._rng.integers(2**63, size=count).tolist(), strict=True):
+            draw.normal_(generator=generator.manual_seed(seed))
+        return noise
+
+    def _pick_stepper(self, batches: Batch, rates: Tensor, noise: Tensor | None) -> Stepper:
+        if self._captures:
+            try:
+                return checked_graph(self._update, batches, rates, noise)
+            except CaptureError as error:
+                self._notices.append(f"The update runs without a CUDA graph, and so more slowly: {error}")
+        return partial(step_eagerly, self._update)
 
     def _priorities(self, samples: Sequence[Sample]) -> list[bytes]:
         assert self._unfinished is not None

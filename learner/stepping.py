@@ -1,7 +1,7 @@
-"""Runs the update on each batch of a chunk: call by call, or on a GPU as one captured graph."""
+"""Runs the update on each batch of a chunk: call by call, or on a GPU as captured graphs."""
 
-import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -13,6 +13,16 @@ from learner.update import Rates, Update
 Stepper = Callable[[Batch, Tensor, Tensor | None], tuple[Tensor, Tensor]]
 """From a chunk's batches, its (batches, rates) and any noise, to its errors and Q-values, (batches, batch size)."""
 
+Step = Callable[[], None]
+
+_TRIAL_BATCHES = 2
+# Sums that a GPU adds in any order differ in their last bits, and Adam makes whole steps of the smallest gradients.
+_TOLERANCE = 0.25
+
+
+class CaptureError(Exception):
+    """The update cannot run as a graph here. It can still run eagerly."""
+
 
 def step_eagerly(update: Update, batches: Batch, rates: Tensor, noise: Tensor | None) -> tuple[Tensor, Tensor]:
     draws = [None] * len(rates) if noise is None else noise
@@ -22,61 +32,65 @@ def step_eagerly(update: Update, batches: Batch, rates: Tensor, noise: Tensor | 
 
 
 class Replayed:
-    """The whole update as one launch. It reads fixed buffers at a cursor of its own, so the host never waits."""
+    """Each update is one launch, of the graph that reads and writes its place in fixed buffers."""
 
     def __init__(self, update: Update, batches: Batch, rates: Tensor, noise: Tensor | None) -> None:
         self._update = update
         self._inputs = [x[:1].repeat_interleave(CHUNK, 0) for x in (*batches, rates, noise) if x is not None]
-        self._outputs = rates.new_zeros(2, CHUNK, batches.returns.shape[1])
-        self._cursor = torch.zeros(1, dtype=torch.int64, device=rates.device)
-        self._replay = capture(self._step)
+        self._outputs = rates.new_zeros(CHUNK, 2, batches.returns.shape[1])
+        self._replays = capture([partial(self._step, place) for place in range(CHUNK)])
 
-    def _step(self) -> None:
-        features, taken, returns, discounts, weights, rates, *noise = (
-            x.index_select(0, self._cursor)[0] for x in self._inputs
-        )
+    def _step(self, place: int) -> None:
+        features, taken, returns, discounts, weights, rates, *noise = (x[place] for x in self._inputs)
         fit = self._update(Batch(features, taken, returns, discounts, weights), Rates(*rates), *noise)
-        self._outputs.index_copy_(1, self._cursor, torch.stack([fit.errors, fit.values])[:, None])
-        self._cursor += 1
+        torch.stack([fit.errors, fit.values], out=self._outputs[place])
 
     def __call__(self, batches: Batch, rates: Tensor, noise: Tensor | None) -> tuple[Tensor, Tensor]:
         for buffer, values in zip(self._inputs, (*batches, rates, noise), strict=False):
             assert values is not None
             buffer[: len(rates)] = values
-        self._cursor.zero_()
-        for _ in range(len(rates)):
-            self._replay()
-        errors, values = self._outputs[:, : len(rates)].clone()
+        for replay in self._replays[: len(rates)]:
+            replay()
+        errors, values = self._outputs[: len(rates)].clone().unbind(1)
         return errors, values
 
 
-def capture(step: Callable[[], None]) -> Callable[[], None]:
-    """Also runs `step` once, which cuBLAS needs before a capture."""
-    side, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
-    side.wait_stream(torch.cuda.current_stream())
-    with torch.cuda.stream(side):
-        step()
-    torch.cuda.current_stream().wait_stream(side)
-    with torch.cuda.graph(graph):
-        step()
-    return graph.replay
+def capture(steps: Sequence[Step]) -> list[Step]:
+    """Also runs the first step once, which cuBLAS needs before a capture."""
+    side, pool, replays = torch.cuda.Stream(), torch.cuda.graph_pool_handle(), []
+    torch.cuda.synchronize()
+    with torch.cuda.stream(side):  # a capture that fails would leave its own stream as the current one
+        steps[0]()
+        for step in steps:
+            with torch.cuda.graph(graph := torch.cuda.CUDAGraph(), pool, side, "thread_local"):
+                step()
+            replays.append(graph.replay)
+    return replays
 
 
-def checked_graph(update: Update, batches: Batch, rates: Tensor, noise: Tensor | None) -> Stepper | None:
-    """The captured update, if it gives the eager one's errors on this chunk. Leaves the weights as they were."""
+def checked_graph(update: Update, batches: Batch, rates: Tensor, noise: Tensor | None) -> Stepper:
+    """The captured update, if it does to every tensor what the eager one does. Leaves the weights as they were."""
     before = {name: tensor.clone() for name, tensor in update.state.items()}
+    first = slice(_TRIAL_BATCHES)
+    trial = (Batch(*(field[first] for field in batches)), rates[first], None if noise is None else noise[first])
 
     def undo() -> None:
         for name, tensor in update.state.items():
             tensor.copy_(before[name])
 
-    trial = (Batch(*(field[:2] for field in batches)), rates[:2], None if noise is None else noise[:2])
-    expected, _ = step_eagerly(update, *trial)
-    graph = Replayed(update, *trial)
-    undo()
-    errors, _ = graph(*trial)
-    undo()
-    if torch.allclose(errors, expected, rtol=1e-2, atol=1e-2):
-        return graph
-    warnings.warn("the captured CUDA graph disagrees with the eager update, so it is not used", stacklevel=1)
-    return None
+    def effects(stepper: Stepper) -> dict[str, Tensor]:
+        undo()
+        errors, _ = stepper(*trial)
+        return {name: tensor - before[name] for name, tensor in update.state.items()} | {"errors": errors}
+
+    expected = effects(partial(step_eagerly, update))
+    try:
+        found = effects(graph := Replayed(update, *trial))
+    except RuntimeError as error:
+        raise CaptureError(f"capturing it failed ({str(error).strip().splitlines()[0]})") from error
+    finally:
+        undo()
+    for name, change in expected.items():
+        if not (found[name] - change).abs().sum() <= _TOLERANCE * change.abs().sum():
+            raise CaptureError(f"the captured one disagrees on {name}")
+    return graph

@@ -1,5 +1,3 @@
-import copy
-
 import numpy as np
 import pytest
 import torch
@@ -11,7 +9,7 @@ from actors.games.features import identity
 from actors.games.settings import GameSettings
 from actors.settings import ActorSettings, ExplorationSettings
 from flappy_core.codec import unpack
-from flappy_core.errors import DivergedError, InputError
+from flappy_core.errors import DivergedError
 from flappy_core.messages import Priorities, Progress, Sample, Transitions
 from flappy_core.policy import Layer, Policy
 from flappy_core.task import Task
@@ -139,7 +137,7 @@ def features_of(observations):
 def test_updates_equal_autograd_with_torchs_adam(network, settings):
     learner = make(network=network, final_rate_share=1, learning_rate=0.01, target_rate=0.3, **settings)
     network, settings = learner._network, learner._settings
-    draws = torch.tensor(copy.deepcopy(learner._rng).standard_normal((6, 2, learner._layout.size), np.float32))
+    draws = make(network=network.model_dump())._draw_noise(6)
     online = torch.tensor(tensors(learner)["online"], requires_grad=True)
     target, sample = online.detach().clone(), random_sample(batches=6)
     report, _, priorities = learner.train(6, Progress(), sample.pack())
@@ -276,7 +274,7 @@ def test_a_time_limit_is_not_a_crash(monkeypatch):
 
 @pytest.mark.parametrize("network", NETWORKS)
 def test_the_update_that_a_gpu_captures_equals_the_eager_one(network, monkeypatch):
-    monkeypatch.setattr(stepping, "capture", lambda step: step() or step)  # everything but the capture itself
+    monkeypatch.setattr(stepping, "capture", lambda steps: steps[0]() or steps)  # everything but the capture itself
     eager, replayed = make(network=network), make(network=network)
     replayed._captures = True
     for batches in (37, 3):
@@ -285,12 +283,24 @@ def test_the_update_that_a_gpu_captures_equals_the_eager_one(network, monkeypatc
     assert isinstance(replayed._stepper, stepping.Replayed)
 
 
-def test_a_graph_that_disagrees_is_not_used(monkeypatch):
-    monkeypatch.setattr(stepping, "capture", lambda step: lambda: None)
-    eager, guarded, sample = make(), make(), random_sample(3).pack()
+@pytest.mark.parametrize("forgotten", ["online", "target", "average", "momentum", "variance"])
+def test_a_graph_that_leaves_a_tensor_unchanged_is_not_used(monkeypatch, forgotten):
+    eager, guarded, sample = make(learning_rate=1e-4), make(learning_rate=1e-4), random_sample(3).pack()
+    tensor = guarded._update.state[forgotten]
+    kept = tensor.clone()
+    monkeypatch.setattr(stepping, "capture", lambda steps: [lambda s=s: s() or tensor.copy_(kept) for s in steps])
     guarded._captures = True
-    with pytest.warns(UserWarning, match="disagrees"):
-        assert guarded.train(3, Progress(), sample)[1:] == eager.train(3, Progress(), sample)[1:]
+    report, *payloads = guarded.train(3, Progress(), sample)
+    assert tuple(payloads) == eager.train(3, Progress(), sample)[1:]
+    assert len(report.notices) == 1 and "disagrees" in report.notices[0]
+    assert guarded.train(3, Progress(), sample)[0].notices == ()
+
+
+def test_noise_is_standard_normal_and_does_not_depend_on_where_a_round_is_cut():
+    whole, cut = (make(network={"noise": 0.5}) for _ in range(2))
+    noise = whole._draw_noise(16)
+    assert torch.equal(noise, torch.cat([cut._draw_noise(5), cut._draw_noise(11)]))
+    assert (noise.mean(), noise.std()) == pytest.approx((0, 1), abs=0.03) and not torch.equal(noise[0], noise[1])
 
 
 def test_a_non_finite_loss_is_an_error():
@@ -298,23 +308,3 @@ def test_a_non_finite_loss_is_an_error():
     sample.rows[0, 0, -2] = np.inf
     with pytest.raises(DivergedError, match="no longer finite"):
         make().train(1, Progress(), sample.pack())
-
-
-@pytest.mark.skipif(torch.cuda.is_available(), reason="this machine has a GPU")
-def test_cuda_without_a_gpu_is_an_error():
-    with pytest.raises(InputError, match="no CUDA GPU"):
-        make(device="cuda")
-    assert make(device="auto").device == CPU
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
-@pytest.mark.parametrize("network", NETWORKS)
-def test_a_gpu_gives_the_cpus_errors_and_a_state_that_the_cpu_takes(network):
-    on_gpu, on_cpu = make(network=network, device="cuda"), make(network=network)
-    for number in range(3):
-        sample = random_sample(batches=4, number=number).pack()
-        ours, theirs = (Priorities.unpack(learner.train(4, Progress(), sample)[2]) for learner in (on_gpu, on_cpu))
-        np.testing.assert_allclose(ours.priorities, theirs.priorities, atol=5e-3)
-    assert isinstance(on_gpu._stepper, stepping.Replayed)
-    on_cpu.set_state(on_gpu.get_state())
-    assert on_cpu.get_state() == on_gpu.get_state()

@@ -1,0 +1,38 @@
+"""Which device the learner takes."""
+
+import warnings
+from collections.abc import Callable
+
+import torch
+
+from flappy_core.errors import InputError
+
+
+def pick_device(wanted: str, notify: Callable[[str], None]) -> torch.device:
+    if wanted == "cpu":
+        return torch.device("cpu")
+    with warnings.catch_warnings(record=True) as complaints:  # torch only warns of a driver that is too old
+        warnings.simplefilter("always")
+        found = torch.cuda.is_available()
+        problem = _failure_to_compute() if found else next((str(each.message) for each in complaints), None)
+    if found and problem is None:
+        return torch.device("cuda")
+    reason = f"torch cannot use the GPU ({problem.strip().splitlines()[0]})" if problem else "torch finds no CUDA GPU"
+    if wanted == "cuda":
+        raise InputError(f"--device cuda was given, but {reason}. Use --device cpu or auto.")
+    if problem:
+        notify(f"The learner takes the CPU, because {reason}.")
+    return torch.device("cpu")
+
+
+def _failure_to_compute() -> str | None:
+    """A GPU can be found and still have no free memory, or no kernels in this build of torch."""
+    try:
+        torch.ones(1, device="cuda").add_(1).item()
+    except RuntimeError as error:
+        return str(error)
+    return None
+
+
+def device_name(device: torch.device) -> str:
+    return torch.cuda.get_device_name(device) if device.type == "cuda" else "CPU"
