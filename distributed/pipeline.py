@@ -109,7 +109,7 @@ class Pipeline:
         elif role.kind == "learner":
             if self.learner_state is not None:
                 self._supervisor.call("learner", "set_state", self.learner_state)
-            self._supervisor.call("learner", "weights", payloads=1, done=self._learner_ready)
+            self._supervisor.call("learner", "go_on_from", self.counts.updates, payloads=1, done=self._learner_ready)
 
     def leave(self, role: Role) -> None:
         if role.kind == "actor":

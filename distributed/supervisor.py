@@ -12,7 +12,7 @@ from distributed.settings import SupervisionSettings
 from flappy_core.errors import FlappyError
 
 _FORGIVEN_AFTER = 60.0  # seconds without an exception
-_SET_UP = {"set_state", "restore", "weights", "get_state"}  # calls whose success says nothing about a role's real work
+_SET_UP = {"set_state", "restore", "go_on_from", "get_state"}  # calls whose success says nothing about real work
 
 
 def nothing(*_: Any) -> None:

@@ -14,8 +14,8 @@ CHUNK = 16  # batches: few enough to stay in a CPU's cache, and enough to repay 
 
 
 def importance_weights(probabilities: np.ndarray, beta: float) -> np.ndarray:
-    """(N * P) ** -beta over its largest value, in which N cancels."""
-    return (probabilities.min() / probabilities) ** np.float32(beta)
+    """(N * P) ** -beta over the largest in its batch, the last axis. N cancels."""
+    return (probabilities.min(-1, keepdims=True) / probabilities) ** np.float32(beta)
 
 
 class Feeder:

@@ -18,8 +18,9 @@ class Batch(NamedTuple):
 
 class Fit(NamedTuple):
     gradient: Tensor  # of the weighted mean loss, in the shape of the head's output
-    errors: Tensor  # (batch,)
+    errors: Tensor  # (batch,) temporal-difference errors of the Q-values, whose sizes are the priorities
     values: Tensor  # (batch,) Q of the action taken
+    residuals: Tensor  # (batch,) what the loss's `losses` takes
 
 
 class DuelingHead:
@@ -67,7 +68,7 @@ class QLoss:
         values = (online[:, :size] * batch.taken).sum(0)
         errors = values - batch.returns.addcmul(batch.discounts, later)
         slopes = errors.clamp(-1, 1) if self._huber else 2 * errors
-        return Fit(batch.taken * slopes.mul_(batch.weights), errors, values)
+        return Fit(batch.taken * slopes.mul_(batch.weights), errors, values, errors)
 
     def losses(self, errors: Tensor) -> Tensor:
         return torch.nn.functional.huber_loss(errors, torch.zeros_like(errors), "none") if self._huber else errors**2
@@ -92,7 +93,8 @@ class CategoricalLoss:
         predicted = log_predicted.exp()
         divergence = (wanted * (wanted.clamp(min=1e-30).log() - log_predicted)).sum(0)
         gradient = taken * ((predicted - wanted) * batch.weights)
-        return Fit(gradient.view(-1, size), divergence, self.support @ predicted)
+        values = self.support @ predicted
+        return Fit(gradient.view(-1, size), values - self.support @ wanted, values, divergence)
 
     def project(self, probabilities: Tensor, returns: Tensor, discounts: Tensor) -> Tensor:
         """Move each atom of (atoms, batch) by the Bellman update and share its mass between its two neighbours."""
@@ -106,5 +108,5 @@ class CategoricalLoss:
             .scatter_add_(0, index + 1, upper)
         )
 
-    def losses(self, errors: Tensor) -> Tensor:
-        return errors
+    def losses(self, divergences: Tensor) -> Tensor:
+        return divergences

@@ -75,10 +75,11 @@ class Learner:
             self._copy_target_by_episodes(progress.episodes)
             for batches in self._feeder.chunks(samples, first, first + limit):
                 spent("preparing")
-                parts.append((*self._learn(batches), batches.weights))
+                parts.append((self._learn(batches), batches.weights))
                 spent("updating")
-            errors, values, shares = (torch.cat(field) for field in zip(*parts, strict=True))
-            loss = float((self._update.loss.losses(errors) * shares).sum(1).mean())  # the first wait for a GPU
+            fits, shares = (torch.cat(field) for field in zip(*parts, strict=True))
+            errors, values, residuals = fits.unbind(1)
+            loss = float((self._update.loss.losses(residuals) * shares).sum(1).mean())  # the first wait for a GPU
             if not (np.isfinite(loss) and np.isfinite(float(self._update.state["online"].sum()))):
                 raise DivergedError(
                     f"the loss is no longer finite at update {self._updates:,}. Lower learner.learning_rate."
@@ -114,8 +115,8 @@ class Learner:
             self._update.state["target"].copy_(self._update.state["online"])
             self._target_copies = due
 
-    def _learn(self, batches: Batch) -> tuple[Tensor, Tensor]:
-        """One update for each batch of a chunk. Gives their errors and Q-values, (batches, batch size)."""
+    def _learn(self, batches: Batch) -> Tensor:
+        """One update for each batch of a chunk."""
         count = len(batches.returns)
         rates = self._feeder.send(schedule(self._settings, self._updates, count))
         noise = self._draw_noise(count) if self._network.noise else None
@@ -148,6 +149,11 @@ class Learner:
         return [
             Priorities(s.incarnation, s.keys.ravel(), p.ravel()).pack() for s, p in zip(samples, parts, strict=True)
         ]
+
+    def go_on_from(self, updates: int) -> bytes:
+        """Take the run's count, which is ahead of a snapshot's, and give the weights."""
+        self._updates = updates
+        return self.weights()
 
     def weights(self) -> bytes:
         """The online network, for the actors."""

@@ -7,11 +7,11 @@ import torch
 from torch import Tensor
 
 from learner.feeding import CHUNK
-from learner.heads import Batch
+from learner.heads import Batch, Fit
 from learner.update import Rates, Update
 
-Stepper = Callable[[Batch, Tensor, Tensor | None], tuple[Tensor, Tensor]]
-"""From a chunk's batches, its (batches, rates) and any noise, to its errors and Q-values, (batches, batch size)."""
+Stepper = Callable[[Batch, Tensor, Tensor | None], Tensor]
+"""From a chunk's batches, its (batches, rates) and any noise, to each `Fit` but for its gradient: (batches, 3, size)."""
 
 Step = Callable[[], None]
 
@@ -24,11 +24,11 @@ class CaptureError(Exception):
     """The update cannot run as a graph here. It can still run eagerly."""
 
 
-def step_eagerly(update: Update, batches: Batch, rates: Tensor, noise: Tensor | None) -> tuple[Tensor, Tensor]:
+def step_eagerly(update: Update, batches: Batch, rates: Tensor, noise: Tensor | None) -> Tensor:
     draws = [None] * len(rates) if noise is None else noise
     steps = zip(zip(*batches, strict=True), zip(*rates.T, strict=True), draws, strict=True)
     fits = [update(Batch(*batch), Rates(*rate), draw) for batch, rate, draw in steps]
-    return torch.stack([fit.errors for fit in fits]), torch.stack([fit.values for fit in fits])
+    return torch.stack([field for fit in fits for field in fit[1:]]).unflatten(0, (len(fits), -1))
 
 
 class Replayed:
@@ -37,22 +37,21 @@ class Replayed:
     def __init__(self, update: Update, batches: Batch, rates: Tensor, noise: Tensor | None) -> None:
         self._update = update
         self._inputs = [x[:1].repeat_interleave(CHUNK, 0) for x in (*batches, rates, noise) if x is not None]
-        self._outputs = rates.new_zeros(CHUNK, 2, batches.returns.shape[1])
+        self._outputs = rates.new_zeros(CHUNK, len(Fit._fields) - 1, batches.returns.shape[1])
         self._replays = capture([partial(self._step, place) for place in range(CHUNK)])
 
     def _step(self, place: int) -> None:
         features, taken, returns, discounts, weights, rates, *noise = (x[place] for x in self._inputs)
         fit = self._update(Batch(features, taken, returns, discounts, weights), Rates(*rates), *noise)
-        torch.stack([fit.errors, fit.values], out=self._outputs[place])
+        torch.stack(fit[1:], out=self._outputs[place])
 
-    def __call__(self, batches: Batch, rates: Tensor, noise: Tensor | None) -> tuple[Tensor, Tensor]:
+    def __call__(self, batches: Batch, rates: Tensor, noise: Tensor | None) -> Tensor:
         for buffer, values in zip(self._inputs, (*batches, rates, noise), strict=False):
             assert values is not None
             buffer[: len(rates)] = values
         for replay in self._replays[: len(rates)]:
             replay()
-        errors, values = self._outputs[: len(rates)].clone().unbind(1)
-        return errors, values
+        return self._outputs[: len(rates)].clone()
 
 
 def capture(steps: Sequence[Step]) -> list[Step]:
@@ -80,8 +79,8 @@ def checked_graph(update: Update, batches: Batch, rates: Tensor, noise: Tensor |
 
     def effects(stepper: Stepper) -> dict[str, Tensor]:
         undo()
-        errors, _ = stepper(*trial)
-        return {name: tensor - before[name] for name, tensor in update.state.items()} | {"errors": errors}
+        fits = stepper(*trial)
+        return {name: tensor - before[name] for name, tensor in update.state.items()} | {"errors": fits[:, 0]}
 
     expected = effects(partial(step_eagerly, update))
     try:

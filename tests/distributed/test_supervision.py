@@ -1,4 +1,5 @@
 import random
+from unittest.mock import ANY
 
 import numpy as np
 import pytest
@@ -6,9 +7,10 @@ import pytest
 import flappy_apex
 from distributed.roles import Role
 from distributed.runtime import PayloadLostError, RoleDiedError
+from flappy_core.codec import unpack
 from flappy_core.errors import DivergedError, FlappyError
 from tests.distributed.rigs import Shuffled, install
-from tests.support import saved_tensors, summary_of
+from tests.support import saved_state, saved_tensors, summary_of
 
 
 def once(victim, method, error, after=3):
@@ -55,10 +57,19 @@ def test_an_actor_comes_back_with_its_epsilon_and_a_fresh_stream(tiny, monkeypat
 
 def test_the_learner_comes_back_from_its_latest_state(tiny, monkeypatch):
     monkeypatch.setattr("distributed.pipeline._SNAPSHOT_SECONDS", 0)
-    install(monkeypatch, Shuffled(meddle=once("learner", "train", RoleDiedError("killed"), after=20)))
+    runtime = install(monkeypatch, Shuffled(meddle=once("learner", "train", RoleDiedError("killed"), after=20)))
     run = tiny(serial=False, max_updates=200)
     assert run.summary["restarts"] == 1
-    assert max(row.get("policy_updates", 0) for row in run.metrics()) >= 200 - 3 * 8
+    assert runtime.calls.count(("learner", "set_state", (ANY,))) == 1
+
+
+def test_a_restarted_learner_counts_as_the_run_does(tiny, monkeypatch):
+    monkeypatch.setattr("distributed.pipeline._SNAPSHOT_SECONDS", 1e9)
+    install(monkeypatch, Shuffled(meddle=once("learner", "train", RoleDiedError("killed"), after=20)))
+    run = tiny(serial=False, max_updates=200)
+    assert (run.summary["restarts"], run.summary["updates"]) == (1, 200)
+    assert unpack(saved_state(run)["pipeline"]["learner"])["updates"] == 200
+    assert max(row.get("policy_updates", 0) for row in run.metrics()) == 200
 
 
 def test_a_hung_role_is_replaced(tiny, monkeypatch):

@@ -40,7 +40,7 @@ def test_a_rounds_updates_never_wait_for_the_gpu(network):
     torch.cuda.set_sync_debug_mode("error")
     try:
         with learner._torch_settings():
-            errors = [learner._learn(batches)[0] for batches in learner._feeder.chunks([sample], 0, 40)]
+            errors = [learner._learn(batches)[:, 0] for batches in learner._feeder.chunks([sample], 0, 40)]
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert torch.cat(errors).isfinite().sum() == 40 * 16

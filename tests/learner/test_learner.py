@@ -94,6 +94,27 @@ def test_importance_weights_worked_out_by_hand():
     assert importance_weights(np.array([0.01, 0.04, 0.16]), 0.5).tolist() == pytest.approx([1, 0.5, 0.25])
 
 
+def test_how_batches_are_grouped_into_rounds_does_not_change_the_update():
+    whole, singly, sample = make(), make(), random_sample(batches=6)
+    whole.train(6, Progress(), sample.pack())
+    for batch in zip(sample.keys, sample.probabilities, sample.rows, strict=True):
+        singly.train(1, Progress(), Sample(0, *(field[None] for field in batch)).pack())
+    np.testing.assert_allclose(tensors(whole)["momentum"], tensors(singly)["momentum"], atol=1e-6)
+
+
+@pytest.mark.parametrize("network", [{}, {"atoms": 51, "value_min": -50, "value_max": 50}])
+def test_actors_and_the_learner_give_a_transition_the_same_priority(monkeypatch, network):
+    monkeypatch.setattr(actor_module, "make_engine", lambda *_, **__: CountingEngine([7], lambda t: 0.1 * t))
+    place = {"index": 0, "actors": 1, "games": 1, "steps": 16, "seed": seed()}
+    actor = Actor(GameSettings(), ActorSettings(discount=0.8, n_step=2), ExplorationSettings(base=1), **place)
+    learner = make(Task((identity(2),), 2), network)
+    played = Transitions.unpack(actor.play(learner.weights(), Progress())[1])
+    sample = Sample(0, np.arange(16)[None], np.ones((1, 16), np.float32), played.rows[None])
+    learned = Priorities.unpack(learner.train(1, Progress(), sample.pack())[2])
+    assert played.priorities.max() > 0.1
+    np.testing.assert_allclose(learned.priorities, played.priorities, atol=1e-4)
+
+
 def taped_outputs(parameters, noise, network, features):
     """The same network written with torch's own layers: (N, actions, atoms)."""
     if network.noise:
@@ -144,7 +165,7 @@ def test_updates_equal_autograd_with_torchs_adam(network, settings):
 
     optimiser = torch.optim.AdamW([online], 0.01, weight_decay=settings.weight_decay, amsgrad=settings.amsgrad)
     support, errors, losses = torch.linspace(-5, 5, network.atoms), [], []
-    weights = torch.tensor(sample.probabilities**-0.4 / (sample.probabilities**-0.4).max())
+    weights = torch.tensor(sample.probabilities**-0.4 / (sample.probabilities**-0.4).max(1, keepdims=True))
     for rows, weight, noise in zip(sample.rows, weights, draws, strict=True):
         actions, returns, discounts = torch.tensor(rows[:, -3:]).T
         predicted = taped_outputs(online, noise[0], network, features_of(rows[:, :4]))[range(16), actions.long()]
@@ -162,7 +183,8 @@ def test_updates_equal_autograd_with_torchs_adam(network, settings):
             moved = (returns[:, None] + discounts[:, None] * support).clamp(-5, 5)
             nearness = (1 - (moved[:, None] - support[:, None]).abs() / (support[1] - support[0])).clamp(min=0)
             wanted = (nearness * later.softmax(1)[:, None]).sum(2)
-            each = error = functional.kl_div(predicted.log_softmax(1), wanted, reduction="none").sum(1)
+            each = functional.kl_div(predicted.log_softmax(1), wanted, reduction="none").sum(1)
+            error = (predicted.softmax(1) - wanted) @ support
         optimiser.zero_grad()
         (loss := (each * weight).mean()).backward()
         optimiser.step()
