@@ -104,7 +104,7 @@ class LivePanel(Display):
         self._live: Live = Live(auto_refresh=False, transient=True, redirect_stdout=False, redirect_stderr=False)
 
     def say(self, message: str) -> None:
-        with suppress(OSError):
+        with suppress(OSError, ValueError):
             self._live.console.print(printable(message), markup=False, highlight=False, emoji=False, soft_wrap=True)
 
     def show(self, status: dict[str, Any]) -> None:

@@ -4,17 +4,18 @@ import fcntl
 from collections.abc import Collection
 from contextlib import closing, suppress
 from importlib import import_module
-from pathlib import Path
 
 import numpy as np
 
 from distributed.roles import Kind
 from distributed.settings import Settings
+from flappy_core.kernels import cache_folder
 from flappy_core.messages import Priorities, Progress, Transitions, row_size
 from flappy_core.policy import Layer, Policy
 from flappy_core.task import Task
 
 _SEED = np.random.SeedSequence(0)
+_PACKAGES = ("flappy_core", "actors", "replay_server", "learner")
 
 
 def compile_kernels(
@@ -63,15 +64,18 @@ def _check(settings: Settings, policy: Policy) -> None:
 
 
 def compile_once_here(settings: Settings, task: Task) -> None:
-    """On a cluster's node, where the code has just arrived: one role compiles while the others wait for the cache."""
-    marker = Path(__file__).with_name("__pycache__") / f"compiled-{settings.kind}-{settings.until}"
-    with open(__file__) as lock:
+    """Fill this machine's cache, unless that was done. One process compiles while any others wait."""
+    folders = [folder for package in _PACKAGES if (folder := cache_folder(package))]
+    if len(folders) < len(_PACKAGES):
+        return
+    with (folders[0] / "lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        if not marker.exists():
+        markers = [folder / f"compiled-{settings.kind}-{settings.until}" for folder in folders]
+        if not all(marker.exists() for marker in markers):
             compile_kernels(settings, task)
             with suppress(OSError):
-                marker.parent.mkdir(exist_ok=True)
-                marker.touch()
+                for marker in markers:
+                    marker.touch()
 
 
 if __name__ == "__main__":
@@ -81,4 +85,4 @@ if __name__ == "__main__":
 
     defaults = resolve({})
     survivable(defaults.level)
-    compile_kernels(defaults, make_task(defaults))
+    compile_once_here(defaults, make_task(defaults))

@@ -7,7 +7,6 @@ import socket
 import tempfile
 import warnings
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,9 +15,8 @@ from distributed.on_ray.shipping import modules_to_ship
 from distributed.plan import Plan, in_ray_session
 from distributed.runtime import Runtime
 from distributed.settings import Settings
-from distributed.warming import compile_kernels
+from distributed.warming import compile_once_here
 from flappy_core.errors import InputError
-from flappy_core.silence import silence
 
 _QUIET = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0"}
 _LOCAL = {
@@ -39,16 +37,15 @@ class Session(NamedTuple):
 
 def open_ray(plan: Plan, owns_process: bool, notify: Callable[[str], None]) -> tuple[Runtime, Settings]:
     """The runtime, and the settings with the number of actors filled in."""
-    with ExitStack() as cleanup, ThreadPoolExecutor(1) as helper:
-        # Compiled once here, while Ray starts, the kernels come from the cache in every worker.
-        compiled = helper.submit(compile_kernels, plan.settings, plan.task)
+    if plan.address is None:
+        compile_once_here(plan.settings, plan.task)  # so that every worker finds the kernels in the cache
+    with ExitStack() as cleanup:
         session = connect(cleanup, plan.address, plan.settings.env, owns_process)
 
         from distributed.on_ray.placement import place
         from distributed.on_ray.ray_runtime import RayRuntime
 
         placement = place(plan.settings, plan.task, session.local, notify)
-        compiled.result()
         return RayRuntime(placement, plan.folder.path.name, session.dashboard, cleanup.pop_all()), placement.settings
 
 
@@ -75,6 +72,16 @@ def environment(**values: str) -> Iterator[None]:
         for name in values:
             os.environ.pop(name, None)
         os.environ.update(before)
+
+
+@contextmanager
+def _no_logging() -> Iterator[None]:
+    before = logging.root.manager.disable
+    logging.disable()
+    try:
+        yield
+    finally:
+        logging.disable(before)
 
 
 def _init(**options: Any) -> str | None:
@@ -106,7 +113,8 @@ def _stand_in_home(home: Path) -> Iterator[None]:
     (home / "ray_bootstrap_config.yaml").write_text("{}\n")
     from ray._private.authentication.authentication_token_setup import ensure_token_if_auth_enabled
 
-    with silence(), suppress(RuntimeError):  # where the real home cannot be written, the token lasts as long as the run
+    # Where the real home cannot be written, the token lasts as long as the run.
+    with _no_logging(), suppress(RuntimeError):
         ensure_token_if_auth_enabled()
     token = Path(os.environ.get("RAY_AUTH_TOKEN_PATH") or Path.home() / ".ray" / "auth_token")
     found = {"RAY_AUTH_TOKEN_PATH": str(token)} if token.is_file() else {}
@@ -129,7 +137,7 @@ def _join(cleanup: ExitStack, address: str, env: str) -> str | None:
 
     cleanup.callback(ray.shutdown)
     try:
-        with silence():
+        with _no_logging():
             return _init(address=address, runtime_env={"py_modules": modules_to_ship(env)})
     except (ConnectionError, RuntimeError, ValueError, ray.exceptions.RayError) as error:
         raise InputError(f"cannot join the Ray cluster at {address}: {' '.join(str(error).split())}") from None
