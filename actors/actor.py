@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-from numba import njit
 
 from actors.exploration import epsilon, with_noise
 from actors.games.catalog import make_engine, potential
@@ -12,6 +11,7 @@ from actors.n_step import CRASHED, IDLE, ONGOING, TIMED_OUT, Window
 from actors.settings import ActorSettings, ExplorationSettings
 from flappy_core.codec import pack, unpack
 from flappy_core.errors import DivergedError, FlappyError
+from flappy_core.kernels import kernel
 from flappy_core.messages import PlayReport, Progress
 from flappy_core.policy import Policy
 
@@ -145,7 +145,7 @@ class Actor:
         self._engine.close()
 
 
-@njit(cache=True)
+@kernel
 def _choose(values: np.ndarray, rate: float, draws: np.ndarray, actions: np.ndarray, taken: np.ndarray) -> None:
     """Epsilon-greedy. A draw below the rate is uniform below it, so it also picks the random action."""
     count = len(values)
@@ -160,7 +160,7 @@ def _choose(values: np.ndarray, rate: float, draws: np.ndarray, actions: np.ndar
         actions[game], taken[game] = action, values[action, game]
 
 
-@njit(cache=True)
+@kernel
 def _account(
     rewards: np.ndarray,
     crashed: np.ndarray,

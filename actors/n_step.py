@@ -3,8 +3,8 @@
 from typing import Any
 
 import numpy as np
-from numba import njit
 
+from flappy_core.kernels import kernel
 from flappy_core.messages import ACTION, DISCOUNT, RETURN, Transitions, row_size
 
 # How a step ended. An idle step is one that an environment spent resetting.
@@ -50,7 +50,7 @@ class Window:
             array[: self.filled] = state[name]
 
 
-@njit(cache=True)
+@kernel
 def _assemble(
     ready: int,
     n: int,

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numba import njit
 
+from flappy_core.kernels import kernel
 from flappy_core.lanes import COLUMNS, UNITS, clip, item, spread, store, tile
 
 
@@ -39,7 +40,7 @@ def _units(weights: np.ndarray, first: int, inputs: int, buffer: np.ndarray, sou
         store(buffer, target + unit * COLUMNS, clip(sums[unit], low, high))
 
 
-@njit(cache=True)
+@kernel
 def forward(weights: np.ndarray, sizes: np.ndarray, observations: np.ndarray) -> np.ndarray:
     """From (N, inputs) observations to the last layer's (units, N)."""
     if observations.shape[1] != sizes[0]:

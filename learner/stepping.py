@@ -11,7 +11,7 @@ from learner.heads import Batch, Fit
 from learner.update import Rates, Update
 
 Stepper = Callable[[Batch, Tensor, Tensor | None], Tensor]
-"""From a chunk's batches, its (batches, rates) and any noise, to each `Fit` but for its gradient: (batches, 3, size)."""
+"""From a chunk's batches, its (batches, rates) and any noise, to the last fields of each `Fit`: (batches, 3, size)."""
 
 Step = Callable[[], None]
 

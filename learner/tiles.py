@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numba import float32, njit, void
 
+from flappy_core.kernels import kernel
 from flappy_core.lanes import COLUMNS, REGISTER, UNITS, add_product, clip, if_below, load, spread, store, tile, total
 
 _MATRIX = float32[:, :]
@@ -32,7 +33,7 @@ def _product(matrix: np.ndarray, inputs: np.ndarray, unit: int, column: int) -> 
     return tile((zero, zero, zero, zero), matrix, _rows(matrix, unit), step, inputs, column, stride, len(inputs))
 
 
-@njit(void(_MATRIX, _MATRIX, _MATRIX, float32, float32), cache=True)
+@kernel(signature=void(_MATRIX, _MATRIX, _MATRIX, float32, float32))
 def activate(matrix: np.ndarray, inputs: np.ndarray, out: np.ndarray, low: float, high: float) -> None:
     """out = clip(matrix @ inputs, low, high)"""
     for column in range(0, out.shape[1], COLUMNS):
@@ -42,7 +43,7 @@ def activate(matrix: np.ndarray, inputs: np.ndarray, out: np.ndarray, low: float
                 store(out, places[row] + column, clip(sums[row], low, high))
 
 
-@njit(void(_MATRIX, _MATRIX, _MATRIX, _MATRIX, float32, float32), cache=True)
+@kernel(signature=void(_MATRIX, _MATRIX, _MATRIX, _MATRIX, float32, float32))
 def pass_back(
     matrix: np.ndarray, gradient: np.ndarray, units: np.ndarray, out: np.ndarray, low: float, high: float
 ) -> None:
@@ -65,7 +66,7 @@ def _add_three(sums: Any, left: Any, right: Any) -> Any:
     )
 
 
-@njit(void(_MATRIX, _MATRIX, _MATRIX), cache=True)
+@kernel(signature=void(_MATRIX, _MATRIX, _MATRIX))
 def correlate(gradient: np.ndarray, inputs: np.ndarray, out: np.ndarray) -> None:
     """out = gradient @ inputs.T, in tiles of UNITS by 3"""
     zero = spread(0.0, REGISTER)

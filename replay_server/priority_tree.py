@@ -3,6 +3,8 @@
 import numpy as np
 from numba import njit
 
+from flappy_core.kernels import kernel
+
 FAN_OUT = 16
 
 
@@ -32,7 +34,7 @@ class PriorityTree:
         return _find(self._nodes, self._starts, targets)
 
 
-@njit(cache=True, fastmath={"reassoc"})
+@kernel(fastmath={"reassoc"})
 def _family_sum(nodes: np.ndarray, first: int) -> float:
     total = 0.0
     for child in range(FAN_OUT):
@@ -40,7 +42,7 @@ def _family_sum(nodes: np.ndarray, first: int) -> float:
     return total
 
 
-@njit(cache=True)
+@kernel
 def _set(nodes: np.ndarray, starts: np.ndarray, stale: np.ndarray, slots: np.ndarray, masses: np.ndarray) -> None:
     for item in range(len(slots)):
         nodes[slots[item]] = masses[item]
@@ -73,7 +75,7 @@ def _child(nodes: np.ndarray, first: int, target: float) -> tuple[int, float]:
     return chosen, skipped
 
 
-@njit(cache=True)
+@kernel
 def _find(nodes: np.ndarray, starts: np.ndarray, targets: np.ndarray) -> np.ndarray:
     # All targets go down one level at a time, with few branches, so that their cache misses overlap.
     slots, left = np.zeros(len(targets), np.int64), targets.copy()

@@ -7,11 +7,11 @@ with a threshold that it should equal.
 import math
 
 import numpy as np
-from numba import njit
 
 from actors.games.draws import new_streams, uniform
 from actors.games.engine import ArrayEngine, Step
 from actors.games.settings import BARS_AHEAD, GameSettings
+from flappy_core.kernels import kernel
 
 UNITS = 20  # of height in the unit square
 DANGER_FROM, PASSED_AT, GONE_AT = 10, 12, 22  # ages of a bar
@@ -49,14 +49,14 @@ class BarsEngine(ArrayEngine):
         self._speeds[:] = 1 / (1 + (self._ease - 1) * (1 - difficulty))
 
 
-@njit(cache=True, inline="always")
+@kernel(inline="always")
 def blocks(size: float, on_floor: float, height: float) -> bool:
     """Whether a dangerous bar kills a bird at this height."""
     y = height / UNITS
     return y < size if on_floor else y > 1 - size
 
 
-@njit(cache=True)
+@kernel
 def _move(state: np.ndarray, bars: np.ndarray, actions: np.ndarray, rewards: np.ndarray, crashed: np.ndarray) -> None:
     for game in range(len(state)):
         state[game, VELOCITY] += 2 * actions[game] - 1
@@ -73,7 +73,7 @@ def _move(state: np.ndarray, bars: np.ndarray, actions: np.ndarray, rewards: np.
         state[game, BARS], crashed[game], rewards[game] = kept, crash, -1 if crash else points
 
 
-@njit(cache=True)
+@kernel
 def wait_between(last_size: float, last_on_floor: float, size: float, on_floor: float) -> float:
     """The steps that a bar has to leave after the one before it."""
     if on_floor != last_on_floor and size + last_size <= 1:
@@ -82,7 +82,7 @@ def wait_between(last_size: float, last_on_floor: float, size: float, on_floor: 
     return 3 + round(math.sqrt(climb * UNITS))
 
 
-@njit(cache=True)
+@kernel
 def _spawn(
     state: np.ndarray, bars: np.ndarray, queue: np.ndarray, streams: np.ndarray, probability: float, tallest: float
 ) -> None:
@@ -102,7 +102,7 @@ def _spawn(
             waiting[AGE] = -1
 
 
-@njit(cache=True)
+@kernel
 def _observe(state: np.ndarray, bars: np.ndarray, field_of_view: int, observations: np.ndarray) -> None:
     """A row for the bird, then one for each of the nearest bars; or with no field of view, the corridor that they
     leave.

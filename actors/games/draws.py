@@ -1,14 +1,15 @@
 """Random numbers for compiled games. Each game has a stream of its own, whatever its neighbours do."""
 
 import numpy as np
-from numba import njit
+
+from flappy_core.kernels import kernel
 
 
 def new_streams(games: int, seed: np.random.SeedSequence) -> np.ndarray:
     return seed.generate_state(games, np.uint64)
 
 
-@njit(cache=True, inline="always")
+@kernel(inline="always")
 def uniform(streams: np.ndarray, game: int) -> float:
     """The next number in [0, 1) of one game's SplitMix64 stream."""
     streams[game] += np.uint64(0x9E3779B97F4A7C15)

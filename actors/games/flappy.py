@@ -3,12 +3,12 @@
 from collections.abc import Callable
 
 import numpy as np
-from numba import njit
 
 from actors.games import rules
 from actors.games.draws import new_streams, uniform
 from actors.games.engine import ArrayEngine, Step
 from actors.games.level import OBSERVATION_NAMES, Course, Level, top_range
+from flappy_core.kernels import kernel
 
 # A game's state is one row: its level, bird, pipe centres and gap tops, three values each.
 LEVEL, BIRD, XS, TOPS, STATE_SIZE = 0, 3, 6, 9, 12
@@ -17,7 +17,7 @@ VELOCITY = BIRD + 1
 LevelSource = Callable[[np.ndarray, np.ndarray], np.ndarray]
 """From (N, 3) uniform draws and (N,) difficulties to (N, 3) levels."""
 
-_top_range = njit(cache=True, inline="always")(top_range)
+_top_range = kernel(top_range, inline="always")
 
 
 class FlappyEngine(ArrayEngine):
@@ -66,29 +66,29 @@ class FlappyEngine(ArrayEngine):
         _observe_games(self.state, games, self.observations)
 
 
-@njit(cache=True, inline="always")
+@kernel(inline="always")
 def _triple(state: np.ndarray, game: int, first: int) -> rules.Triple:
     return state[game, first], state[game, first + 1], state[game, first + 2]
 
 
-@njit(cache=True, inline="always")
+@kernel(inline="always")
 def _store(state: np.ndarray, game: int, first: int, values: rules.Triple) -> None:
     state[game, first], state[game, first + 1], state[game, first + 2] = values
 
 
-@njit(cache=True, inline="always")
+@kernel(inline="always")
 def _observe(state: np.ndarray, game: int, observations: np.ndarray) -> None:
     level, bird = _triple(state, game, LEVEL), _triple(state, game, BIRD)
     rules.observe(level, bird, _triple(state, game, XS), _triple(state, game, TOPS), observations, game)
 
 
-@njit(cache=True)
+@kernel
 def draw_top(height: float, gap: float, streams: np.ndarray, game: int) -> float:
     low, high = _top_range(height, gap)
     return low + np.floor(uniform(streams, game) * (high - low + 1))
 
 
-@njit(cache=True)
+@kernel
 def _next_top(state: np.ndarray, streams: np.ndarray, scripts: np.ndarray, scripted: np.ndarray, game: int) -> float:
     if scripted[game]:
         scripted[game] -= 1
@@ -96,7 +96,7 @@ def _next_top(state: np.ndarray, streams: np.ndarray, scripts: np.ndarray, scrip
     return draw_top(state[game, LEVEL + 1], state[game, LEVEL + 2], streams, game)
 
 
-@njit(cache=True)
+@kernel
 def _step(
     state: np.ndarray,
     streams: np.ndarray,
@@ -119,7 +119,7 @@ def _step(
         rules.observe(level, bird, xs, _triple(state, game, TOPS), observations, game)
 
 
-@njit(cache=True)
+@kernel
 def _reset(
     state: np.ndarray,
     streams: np.ndarray,
@@ -138,14 +138,14 @@ def _reset(
     _observe_games(state, games, observations)
 
 
-@njit(cache=True)
+@kernel
 def _observe_games(state: np.ndarray, games: np.ndarray, observations: np.ndarray) -> None:
     for game in range(len(state)):
         if games[game]:
             _observe(state, game, observations)
 
 
-@njit(cache=True)
+@kernel
 def _draw(streams: np.ndarray, games: np.ndarray, count: int) -> np.ndarray:
     draws = np.empty((len(games), count))
     for row, game in enumerate(games):

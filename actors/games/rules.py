@@ -7,9 +7,9 @@ and the three pipes are their centres `xs` and the `tops` of their gaps, in PLE'
 import math
 
 import numpy as np
-from numba import njit
 
 from actors.games.level import Level
+from flappy_core.kernels import kernel
 
 Triple = tuple[float, float, float]
 
@@ -20,17 +20,17 @@ CRASH_REWARD = -5.0
 GLIDING, THRUSTING, LAUNCHING = 0.0, 1.0, 2.0
 
 
-@njit(cache=True, inline="always")
+@kernel(inline="always")
 def bird_x(level: Triple) -> float:
     return np.trunc(level[0] * 0.2)
 
 
-@njit(cache=True, inline="always")
+@kernel(inline="always")
 def ground_y(level: Triple) -> float:
     return 0.79 * level[1]
 
 
-@njit(cache=True, inline="always")
+@kernel(inline="always")
 def start(level: Triple, velocity: float) -> tuple[Triple, Triple]:
     """The bird and the pipes' centres after a reset. PLE keeps the last episode's velocity."""
     width, height, _ = level
@@ -38,7 +38,7 @@ def start(level: Triple, velocity: float) -> tuple[Triple, Triple]:
     return (np.trunc(height / 2), velocity, LAUNCHING), (first, first + width * 0.5, first + width)
 
 
-@njit(cache=True, inline="always")
+@kernel(inline="always")
 def step(level: Triple, bird: Triple, xs: Triple, tops: Triple, flap: bool) -> tuple[Triple, Triple, float, bool, int]:
     """One step: the bird, the centres, the reward, whether it crashed, and the pipe that needs a new gap (or -1)."""
     y, velocity, wing = bird
@@ -66,7 +66,7 @@ def step(level: Triple, bird: Triple, xs: Triple, tops: Triple, flap: bool) -> t
     return (y + velocity, velocity, wing), (x0, x1, x2), reward, crashed, recycled
 
 
-@njit(cache=True, inline="always")
+@kernel(inline="always")
 def _pipe(level: Triple, bird: float, y: float, x: float, top: float) -> tuple[bool, bool, float, float]:
     """Whether this pipe is near the bird, whether their boxes collide, the point that it gives, and its next centre."""
     width, _, gap = level
@@ -81,14 +81,14 @@ def _pipe(level: Triple, bird: float, y: float, x: float, top: float) -> tuple[b
     return near, hit, point, x - PIPE_SPEED
 
 
-@njit(cache=True, inline="always")
+@kernel(inline="always")
 def distance(level: Triple, x: float) -> float:
     """From the bird to a pipe's far edge; infinite once it is passed."""
     ahead = x + PIPE_WIDTH / 2 - bird_x(level)
     return ahead if ahead > 0 else np.inf
 
 
-@njit(cache=True, inline="always")
+@kernel(inline="always")
 def observe(level: Triple, bird: Triple, xs: Triple, tops: Triple, out: np.ndarray, row: int) -> None:
     """Write PLE's eight values into a row of `out`."""
     a, b, c = (distance(level, xs[0]), tops[0]), (distance(level, xs[1]), tops[1]), (distance(level, xs[2]), tops[2])

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from itertools import product
 
 import numpy as np
-from numba import njit
 
 from actors.games import rules
 from actors.games.level import OBSERVATION_NAMES, Course, Level
 from actors.proof.timeline import Stretch, timeline
+from flappy_core.kernels import kernel
 
 # A state within a stretch: the bird, its row in a table of gap tops, and the entry to the stretch that led to it.
 _Y, _VELOCITY, _WING, _GAPS, _ENTRY = range(5)
@@ -179,14 +179,14 @@ class Search:
 _OBSERVATION_SIZE = len(OBSERVATION_NAMES)
 
 
-@njit(cache=True, inline="always")
+@kernel(inline="always")
 def _unpack(states: np.ndarray, item: int, table: np.ndarray) -> tuple[rules.Triple, rules.Triple]:
     row = states[item, _GAPS]
     bird = np.float64(states[item, _Y]), np.float64(states[item, _VELOCITY]), np.float64(states[item, _WING])
     return bird, (table[row, 0], table[row, 1], table[row, 2])
 
 
-@njit(cache=True)
+@kernel
 def _observe(level: rules.Triple, xs: rules.Triple, table: np.ndarray, states: np.ndarray) -> np.ndarray:
     observations = np.empty((len(states), _OBSERVATION_SIZE), np.float32)
     for item in range(len(states)):
@@ -195,7 +195,7 @@ def _observe(level: rules.Triple, xs: rules.Triple, table: np.ndarray, states: n
     return observations
 
 
-@njit(cache=True)
+@kernel
 def _advance(
     level: rules.Triple,
     xs: rules.Triple,

@@ -6,15 +6,16 @@ choice. Bounds for a grid of boxes of observations settle most states; the rest 
 """
 
 import numpy as np
-from numba import njit
 
+from flappy_core.kernels import kernel
 from flappy_core.policy import Policy, softmax
 
 GLIDE, FLAP = 1, 2  # bits of a move; a near-tie has both
 
 _U = 2.0**-24
 _TINY = 2.0**-100  # covers underflow, with or without denormals
-_HUGE = 1e30
+_LEAST_NORMAL = 2.0**-126
+_HUGE = 1e30  # a sum whose error is below this has magnitudes that add up to under 1e37, so no order of it overflows
 
 # The grid's cells along y, velocity, distance and the next gap. Both edges of that gap share an axis; the pipe after it
 # is not divided.
@@ -27,12 +28,14 @@ class Moves:
         """For observations between `low` and `high`."""
         self._policy = policy
         matrices = [layer.matrix.astype(np.float64) for layer in policy.layers]
-        sizes = [np.abs(matrix) for matrix in matrices]
+        # A runtime that flushes denormals loses all of such a weight.
+        sizes = [np.abs(matrix) / np.where(np.abs(matrix) < _LEAST_NORMAL, _U, 1) for matrix in matrices]
         bounds = [np.array([layer.low, layer.high], np.float64) for layer in policy.layers]
         self._direct = policy.support is None and bool(np.isinf(bounds[-1]).all())
         if self._direct:  # the last hidden layer's error reaches both actions, so only their difference carries it
-            matrices[-1], sizes[-1] = matrices[-1][-1:] - matrices[-1][-2], sizes[-1][-1:] + sizes[-1][-2]
-            bounds[-1] = bounds[-1][:, :1]
+            matrices[-1] = np.vstack([matrices[-1][:-2], matrices[-1][-1] - matrices[-1][-2]])
+            sizes[-1] = np.vstack([sizes[-1][:-2], sizes[-1][-1] + sizes[-1][-2]])
+            bounds[-1] = bounds[-1][:, :-1]
         self._network = (
             np.array(
                 [(len(m), m.shape[1], np.count_nonzero(s, axis=1).max()) for m, s in zip(matrices, sizes, strict=True)]
@@ -45,8 +48,9 @@ class Moves:
         middles = low + (np.indices(_CELLS.tolist()).reshape(len(_CELLS), -1).T[:, _AXES] + 0.5) * self._cell
         outputs, spread, error = _analyse(*self._network, np.ascontiguousarray(middles), 0.501 * self._cell)
         # Twice the error, since this runtime's answer may be as far off as another's.
-        self._margins = 2 * self._lead_error(np.abs(outputs) + spread, error)
-        self.overflows = not self._margins.max() < _HUGE
+        magnitudes = np.abs(outputs) + spread
+        self._margins = 2 * self._lead_error(magnitudes, error)
+        self.overflows = not all(bound.max() < _HUGE for bound in (self._margins, error, magnitudes))
 
     def __call__(self, observations: np.ndarray) -> np.ndarray:
         preferences = self._policy.preferences(observations)
@@ -59,7 +63,7 @@ class Moves:
         policy = self._policy
         outputs, _, error = _analyse(*self._network, observations, np.zeros(observations.shape[1]))
         values = outputs if policy.support is None else policy.support @ softmax(policy.logits(outputs))
-        return np.abs(values[0] if self._direct else values[-1] - values[-2]) <= self._lead_error(
+        return np.abs(values[-1] if self._direct else values[-1] - values[-2]) <= self._lead_error(
             np.abs(outputs), error
         )
 
@@ -67,14 +71,14 @@ class Moves:
         """A bound on the error of flap's lead, from the magnitudes and errors of the last layer's units."""
         support = self._policy.support
         if support is None:
-            return error[-2:].sum(0)
+            return error[-1] if self._direct else error[-2:].sum(0)
         # A dueling logit joins three outputs, and each expectation moves by at most half the support's span for each
         # unit of error in the logits. The last term allows a few roundings for each exponential, and the sums.
         logits = 3 * (error.max(0) + _gamma(8) * magnitudes.max(0))
         return np.ptp(support) * logits + 2 * np.abs(support).max() * _gamma(4 * len(support) + 16)
 
 
-@njit(cache=True)
+@kernel
 def _screen(
     preferences: np.ndarray, observations: np.ndarray, low: np.ndarray, scale: np.ndarray, margins: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -93,13 +97,13 @@ def _screen(
     return moves, close[:count]
 
 
-@njit(cache=True)
+@kernel
 def _gamma(terms: int) -> float:
     terms += 1  # one spare term covers the float64 arithmetic of the bound itself
     return terms * _U / (1 - terms * _U)
 
 
-@njit(cache=True, fastmath={"contract"})
+@kernel(fastmath={"contract"})
 def _analyse(
     shapes: np.ndarray,
     weights: np.ndarray,
@@ -108,7 +112,10 @@ def _analyse(
     middles: np.ndarray,
     radius: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """For each box of observations, the last layer's exact units as a middle and a radius, and their float32 error."""
+    """For each box of observations, the last layer's exact units as a middle and a radius, and their float32 error.
+
+    The error is infinite if any sum on the way could overflow, even one that is then clipped: inf - inf is NaN.
+    """
     width = shapes[:, :2].max() + 1
     results = np.empty((3, shapes[-1, 0], len(middles)))
     x, spread, error = np.empty(width), np.empty(width), np.empty(width)
@@ -117,7 +124,7 @@ def _analyse(
     for box in range(len(middles)):
         for value in range(len(radius)):
             x[value], spread[value], error[value] = middles[box, value], radius[value], 0.0
-        first = bound = 0
+        first = bound = overflows = 0
         for layer in range(len(shapes)):
             units, inputs, most_terms = shapes[layer, 0], shapes[layer, 1], shapes[layer, 2]
             x[inputs - 1], spread[inputs - 1], error[inputs - 1] = 1.0, 0.0, 0.0
@@ -141,11 +148,13 @@ def _analyse(
             for unit in range(np.uint64(units)):
                 low, high = bounds[0, np.uint64(bound) + unit], bounds[1, np.uint64(bound) + unit]
                 least, most = sums[unit] - sum_spread[unit], sums[unit] + sum_spread[unit]
+                overflows += not sum_error[unit] < _HUGE
                 # A unit that is well past a bound gives that bound exactly.
                 error[unit] = sum_error[unit] * ((most + sum_error[unit] > low) & (least - sum_error[unit] < high))
                 least, most = min(max(least, low), high), min(max(most, low), high)
                 x[unit], spread[unit] = (least + most) / 2, (most - least) / 2
             first, bound = first + units * inputs, bound + units
         for unit in range(shapes[-1, 0]):
-            results[0, unit, box], results[1, unit, box], results[2, unit, box] = x[unit], spread[unit], error[unit]
+            results[0, unit, box], results[1, unit, box] = x[unit], spread[unit]
+            results[2, unit, box] = np.inf if overflows else error[unit]
     return results[0], results[1], results[2]

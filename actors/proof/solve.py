@@ -7,13 +7,13 @@ those with no safe move until nothing changes. Training never sees the result.
 from itertools import product
 
 import numpy as np
-from numba import njit
 
 from actors.games import rules
 from actors.games.level import Level
 from actors.proof.timeline import Stretch, timeline
 from actors.proof.velocities import inherited_velocities
 from flappy_core.errors import InputError
+from flappy_core.kernels import kernel
 
 _MOST_WORDS = 1 << 27
 _ALL, _NONE = np.uint64(2**64 - 1), np.uint64(0)
@@ -106,7 +106,7 @@ class _Game:
         return result
 
 
-@njit(cache=True, nogil=True)
+@kernel(nogil=True)
 def _flights(level: rules.Triple, velocities: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Number the birds that can occur, starts first. Gives each one's y, and the bird after each action or -1."""
     xs = rules.start(level, 0.0)[1]
@@ -122,7 +122,7 @@ def _flights(level: rules.Triple, velocities: np.ndarray) -> tuple[np.ndarray, n
     return np.array([max(int(bird[0]), 0) for bird in birds]), np.array(moves).reshape(-1, 2)
 
 
-@njit(cache=True, nogil=True)
+@kernel(nogil=True)
 def _clearances(level: rules.Triple, first_top: int, tops: int, heights: int) -> np.ndarray:
     """(y, top): whether a bird inside a pipe is clear of it."""
     clear = np.empty((heights, tops), np.bool_)
@@ -134,7 +134,7 @@ def _clearances(level: rules.Triple, first_top: int, tops: int, heights: int) ->
     return clear
 
 
-@njit(cache=True, nogil=True)
+@kernel(nogil=True)
 def _sweep(
     safe: np.ndarray, ys: np.ndarray, moves: np.ndarray, touching: np.ndarray, clear: np.ndarray, newest: np.ndarray
 ) -> np.ndarray:
