@@ -2,14 +2,19 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := pip install --quiet --constraint constraints.txt
 
-.PHONY: setup setup-ci setup-peers train test test-cluster lint study benchmark benchmark-quick benchmark-gym
+.PHONY: setup setup-ci setup-peers train test test-cluster gpu-check lint study benchmark benchmark-quick benchmark-gym
 
 setup: .venv/ready
 
-.venv/ready: pyproject.toml constraints.txt
+# Only what training needs.
+.venv/trains: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/$(INSTALL) --editable '.[dev]'
+	$(BIN)/$(INSTALL) --editable .
 	$(BIN)/python -m distributed.warming
+	touch $@
+
+.venv/ready: .venv/trains
+	$(BIN)/$(INSTALL) --editable '.[dev]'
 	touch $@
 
 # Dask goes into a folder of its own, for the test that installs both.
@@ -28,7 +33,7 @@ setup-peers: .venv-peers/ready
 	.venv-peers/bin/pip install --quiet --upgrade --target $(@D) torchrl==0.15.0 torch==2.14.1
 	touch $@
 
-train: setup
+train: .venv/trains
 	$(BIN)/python -m distributed.launch --actors 8 $(ARGS)
 
 test: setup
@@ -36,6 +41,12 @@ test: setup
 
 test-cluster: setup
 	$(BIN)/pytest -m cluster $(ARGS)
+
+# With a Python that already has torch, the other dependencies and pytest. Needs no Ray.
+gpu-check:
+	$(PYTHON) -c 'from learner.devices import pick_device; pick_device("cuda", print)'
+	$(PYTHON) -m pytest tests/learner/test_cuda.py
+	$(PYTHON) -m benchmarks.learner
 
 lint: setup
 	$(BIN)/ruff check .

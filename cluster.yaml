@@ -3,6 +3,7 @@
 #   ray up cluster.yaml
 #   ray submit cluster.yaml train.py                     # one actor for each free CPU
 #   ray submit cluster.yaml train.py -- --actors 64      # the autoscaler adds workers
+#   ray rsync-down cluster.yaml '~/runs/' runs           # brings the runs home; `ray down` destroys them
 #   ray down cluster.yaml
 #
 # Run these from the checkout's root. docs/clusters.md has the rest.
@@ -39,7 +40,9 @@ available_node_types:
 
 file_mounts:
   ~/flappy-apex: .
-rsync_exclude: [.git, deploy/auth_token, .venv*, runs, __pycache__, "*.egg-info"]
+# Exclusions also apply to `ray rsync-down`, so the checkout's own runs/ is left out by .gitignore instead.
+rsync_exclude: [.git, deploy/auth_token, .venv*, __pycache__, "*.egg-info"]
+rsync_filter: [.gitignore]
 
 # Every node needs the same Python, 3.11 or later, whatever its image has.
 setup_commands:

@@ -17,7 +17,7 @@ from flappy_core.messages import Exam, Questions
 from flappy_core.policy import Policy
 
 _SLICE_SECONDS = 0.25
-_PICKING, _CONFIRMING, _REPORTING, _REHEARSING = range(4)  # no two of these share a game
+_TRYING, _CONFIRMING, _REPORTING, _REHEARSING, _RANKING = range(5)  # no two of these share a game
 
 
 class Evaluator:
@@ -45,31 +45,50 @@ class Evaluator:
         return None
 
     def _examine(self, policy: Policy, questions: Questions) -> Generator[float, None, Exam]:
-        scores: dict[str, Any] | None
-        proof = None
-        solved, starts, began, target = False, b"", time.monotonic(), questions.target
-        needed = None if questions.score else math.inf if target is None else target
-        scores = yield from self._play(policy, _REPORTING if questions.held_out else _PICKING, needed)
-        if "cut_short" in scores:
-            scores = None
-        elif target is not None and scores["mean"] >= target:
-            solved = (yield from self._play(policy, _CONFIRMING, target))["mean"] >= target
-        if questions.prove_from is not None and (scores is None or scores["mean"] >= questions.prove_from):
+        began, settings = time.monotonic(), self._settings
+        if questions.purpose == "check":
             from actors.proof.check import check
 
-            rng = np.random.default_rng(self._stream(policy, _REHEARSING))
-            result = yield from check(policy, self._game.level, self._settings.proof_states, rng)
-            proof = result.as_dict()
+            rng = np.random.default_rng(self._stream(_REHEARSING, policy.updates))
+            result = yield from check(policy, self._game.level, settings.proof_states, rng)
             starts = b"" if result.starts is None else pack(result.starts)
-        return Exam(policy.updates, scores, solved, proof, starts, time.monotonic() - began)
+            return Exam(policy.updates, proof=result.as_dict(), starts=starts, seconds=time.monotonic() - began)
+        solved = False
+        if questions.purpose == "report":
+            scores = yield from self._play(policy, settings.episodes, self._stream(_REPORTING, policy.updates))
+        else:
+            games = settings.picking_episodes or settings.episodes
+            scores = yield from self._play(policy, games, self._stream(_RANKING), questions.cap)
+            if questions.target is not None:
+                solved = yield from self._solves(policy, questions.target, scores, questions.cap)
+        return Exam(policy.updates, scores, solved, seconds=time.monotonic() - began)
 
-    def _stream(self, policy: Policy, purpose: int) -> np.random.SeedSequence:
-        return np.random.SeedSequence(self._seed.entropy, spawn_key=(*self._seed.spawn_key, purpose, policy.updates))
+    def _solves(
+        self, policy: Policy, target: float, ranked: dict[str, Any], cap: float | None
+    ) -> Generator[float, None, bool]:
+        """Every policy is ranked in the same games, which may happen to be hard, so a near miss gets fresh ones."""
+        whole = protocol(self._game).max_score
+        share = cap / whole if cap and whole else 1.0  # the least of a whole game's score that a capped one shows
+        if ranked["mean"] + 2 * ranked["std"] / math.sqrt(ranked["episodes"]) < target * share:
+            return False
+        sets = {} if ranked["mean"] >= target else {_TRYING: ranked["episodes"]}
+        for purpose, games in (sets | {_CONFIRMING: self._settings.episodes}).items():
+            scores = yield from self._play(policy, games, self._stream(purpose, policy.updates), needed=target)
+            if scores["mean"] < target:
+                return False
+        return True
+
+    def _stream(self, *key: int) -> np.random.SeedSequence:
+        return np.random.SeedSequence(self._seed.entropy, spawn_key=(*self._seed.spawn_key, *key))
 
     def _play(
-        self, policy: Policy, purpose: int, needed: float | None = None
+        self,
+        policy: Policy,
+        games: int,
+        seed: np.random.SeedSequence,
+        cap: float | None = None,
+        needed: float | None = None,
     ) -> Generator[float, None, dict[str, Any]]:
         max_score, max_steps, _ = protocol(self._game)
-        games = (purpose == _PICKING and self._settings.picking_episodes) or self._settings.episodes
-        with closing(make_engine(self._game, games, self._stream(policy, purpose))) as engine:
-            return (yield from play_games(policy, engine, max_score, max_steps, needed))
+        with closing(make_engine(self._game, games, seed)) as engine:
+            return (yield from play_games(policy, engine, cap or max_score, max_steps, needed))

@@ -8,15 +8,13 @@ import numpy as np
 from actors.games.engine import Engine
 from flappy_core.policy import Policy
 
-_PATIENCE = 2048  # steps, within which a poor policy's games all end and give a true score
-
 
 def play_games(
     policy: Policy, engine: Engine, max_score: float | None, max_steps: int | None, needed: float | None = None
 ) -> Generator[float, None, dict[str, Any]]:
     """Play one episode in each game, yielding the share done now and then, and return the scores' statistics.
 
-    Long games are stopped where they stand once a `needed` mean is out of reach, and the result says `cut_short`.
+    Games are stopped where they stand once a `needed` mean is out of reach.
     """
     games = len(engine.observations)
     totals, scores = np.zeros(games), np.zeros(games)
@@ -37,7 +35,7 @@ def play_games(
             playing &= ~stopped
             left -= int(count)
         if left and steps % 32 == 0:
-            if needed and max_score and steps >= _PATIENCE and scores.sum() + left * max_score < needed * games:
+            if needed and max_score and scores.sum() + left * max_score < needed * games:
                 scores[playing] = totals[playing]
                 break
             by_score = totals[playing].mean() / max_score if max_score else 0.0
@@ -50,4 +48,4 @@ def play_games(
         "max": float(scores.max()),
         "episodes": games,
         "crashes": int(crashes.sum()),
-    } | ({"cut_short": True} if left else {})
+    }

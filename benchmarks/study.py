@@ -79,7 +79,7 @@ def trial(job):
             "max_seconds": None,
         } | SIZES
         evaluation = {"every": int(updates), "picking_episodes": PICKING[env], "episodes": EPISODES[env]}
-        result = run_trial(values | {"evaluation": evaluation} | VARIANTS[name]) | {"policy": None}
+        result = run_trial(values | {"evaluation": evaluation} | VARIANTS[name]) | {"policy": None, "metrics": None}
     trial_file(*job).write_text(json.dumps(result))
     return job, result["score"]
 

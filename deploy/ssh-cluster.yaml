@@ -3,6 +3,7 @@
 #
 #   ray up deploy/ssh-cluster.yaml
 #   ray submit deploy/ssh-cluster.yaml train.py
+#   ray rsync-down deploy/ssh-cluster.yaml '~/runs/' runs
 #
 # `ray up` and `ray down` end every Ray process of that user on these machines.
 cluster_name: flappy-apex-ssh
@@ -19,7 +20,9 @@ auth:
 
 file_mounts:
   ~/flappy-apex: .
-rsync_exclude: [.git, deploy/auth_token, .venv*, runs, __pycache__, "*.egg-info"]
+# Exclusions also apply to `ray rsync-down`, so the checkout's own runs/ is left out by .gitignore instead.
+rsync_exclude: [.git, deploy/auth_token, .venv*, __pycache__, "*.egg-info"]
+rsync_filter: [.gitignore]
 
 setup_commands:
   - test -d ~/flappy-venv || python3 -m venv ~/flappy-venv

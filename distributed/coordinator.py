@@ -15,17 +15,19 @@ from distributed.resuming import Restorer
 from distributed.roles import Kind, Role
 from distributed.runtime import Runtime
 from distributed.saving import Saver
+from distributed.settings import BUDGETS
 from distributed.stopping import Stop
 from distributed.summary import Summary
 from distributed.supervisor import Supervisor
 from flappy_core.errors import DivergedError
 from flappy_core.messages import Exam, LearnReport, row_size
+from flappy_core.policy import POLICY_FILE
 
 _POLL_SECONDS = 0.05
 _SUMMARY_SECONDS = 1.0
 # After a signal: when to stop waiting for work in flight, for more of the replay, and for roles that do not answer.
 _DRAIN_SECONDS, _REPLAY_SECONDS, _ANSWER_SECONDS = 2.0, 6.0, 6.5
-_BUDGETS = {"max_seconds": "time", "max_updates": "updates", "max_steps": "steps", "max_episodes": "episodes"}
+_EARLY_ROWS, _LEAST_ROW_SECONDS = 20, 0.02  # a row for each twentieth of the time so far, so that a short run has some
 
 
 class Coordinator:
@@ -40,13 +42,7 @@ class Coordinator:
             lambda *played: self._tally.played(*played),
             self._learned,
         )
-        goal: dict[str, Any] = {
-            "target": plan.target if plan.until == "score" else None,
-            "prove": plan.until == "proof",
-        }
-        self._judge = Judge(
-            supervisor, plan.folder.policy, every=settings.evaluation.every, examined=self._examined, **goal
-        )
+        self._judge = Judge(supervisor, plan, self._examined, self._counters)
         columns = row_size(plan.task.observation_size)
         self._saver = Saver(settings, supervisor, pipeline, plan.folder.checkpoints, columns, self._get_state)
         self._restorer = plan.checkpoint and Restorer(plan.checkpoint, settings, supervisor, pipeline)
@@ -59,7 +55,9 @@ class Coordinator:
         self._recorder = Recorder(plan.folder, saved.get("metrics_bytes", 0), pipeline.counts.updates)
         self._last_row = self._last_summary = time.monotonic()
         self._rates: Row = {}
+        self._just_learned = False
         self._training = False
+        self._standing_counters: Row = {}
 
     def run(self) -> None:
         """Leaves the outcome in the summary. Raises the cause of a failure, after saving what can be saved."""
@@ -75,9 +73,23 @@ class Coordinator:
                     self._save_last()
             raise
         finally:
-            self._saver.close()
-            self._recorder.close()
-            self._summary.update(self._status())
+            self._close()
+
+    def rescue(self, seconds: float) -> bool:
+        """From another thread: wind down in place of a main thread that is, or soon gets, stuck in a game."""
+        if not (self._training and (stuck := self._supervisor.runtime.take_over(seconds))):
+            return False
+        self._display.say(f"{stuck} is still waiting for its games, so the run is saved without them")
+        try:
+            self._wind_down(None)
+        finally:
+            self._close()
+        return True
+
+    def _close(self) -> None:
+        self._saver.close()
+        self._recorder.close()
+        self._summary.update(self._status() | self._standing_counters)
 
     def _start(self) -> None:
         settings, supervisor, pipeline = self._settings, self._supervisor, self._pipeline
@@ -100,6 +112,9 @@ class Coordinator:
             self._wait(self._restorer.pump, or_stop=True)
             if self._restorer.exact and self._plan.checkpoint:
                 pipeline.go_on_from(self._plan.checkpoint.state["pipeline"]["next_actor"])
+        self._wait(self._judge.rank_stored, or_stop=True)
+        if self._judge.outcome and self._judge.best:  # it was met before this resume, perhaps after the checkpoint
+            self._standing_counters = self._judge.best.get("counters", {})
         self._stop.can_save = True
         self._training = self._stop.signal is None
         self._last_row = time.monotonic()
@@ -122,9 +137,9 @@ class Coordinator:
         return None
 
     def _spent_budget(self) -> str | None:
-        used = asdict(self._pipeline.counts) | {"time": self._summary.clock.wall()}
-        limits = {name: getattr(self._settings, name) for name in _BUDGETS}
-        return next((name for name, limit in limits.items() if limit and used[_BUDGETS[name]] >= limit), None)
+        used = vars(self._pipeline.counts) | {"wall_seconds": self._summary.clock.wall()}
+        limits = {name: getattr(self._settings, name) for name in BUDGETS}
+        return next((name for name, limit in limits.items() if limit and used[BUDGETS[name]] >= limit), None)
 
     def _wind_down(self, budget: str | None) -> None:
         judge, summary = self._judge, self._summary
@@ -175,7 +190,7 @@ class Coordinator:
             self._turn()
 
     def _turn(self) -> None:
-        self._supervisor.restarting = not self._stop.hurried
+        self._supervisor.restarting, self._just_learned = not self._stop.hurried, False
         self._supervisor.poll(_POLL_SECONDS / 10 if self._saver.busy else _POLL_SECONDS)
         if self._saver.pump():
             self._summary.checkpointed()
@@ -184,12 +199,16 @@ class Coordinator:
             if self._plan.mirror and self._summary.clock.training:
                 self._plan.mirror.upload_soon(self._plan.folder, self._display.say)
         now = time.monotonic()
-        if self._summary.clock.training and now - self._last_row >= self._settings.metrics_seconds:
+        if self._summary.clock.training and self._is_row_due(now - self._last_row):
             self._record_progress()
         if now - self._last_summary >= _SUMMARY_SECONDS:
             self._last_summary = now
             self._summary.update(self._status())
             self._summary.write()
+
+    def _is_row_due(self, seconds: float) -> bool:
+        early = max(self._summary.clock.read()["training_seconds"] / _EARLY_ROWS, _LEAST_ROW_SECONDS)
+        return seconds >= self._settings.metrics_seconds or (seconds >= early and self._just_learned)
 
     def _counters(self) -> Row:
         return self._summary.clock.read() | asdict(self._pipeline.counts)
@@ -212,21 +231,19 @@ class Coordinator:
 
     def _learned(self, report: LearnReport) -> None:
         self._tally.learned(report)
+        self._just_learned = True
         for notice in report.notices:
             self._display.say(notice)
         if report.device != self._summary["device"]:
             self._summary.update({"device": report.device})
             self._display.say(f"Learning on the {report.device}")
 
-    def _examined(self, exam: Exam) -> None:
-        row = (
-            {"kind": "evaluation"}
-            | self._counters()
-            | {"policy_updates": exam.updates, "evaluation_seconds": exam.seconds}
-        )
-        if exam.scores:
-            row |= {"score": exam.scores["mean"], "score_std": exam.scores["std"]}
-            self._summary.update({"last_score": exam.scores["mean"]})
+    def _examined(self, exam: Exam, taken_at: Row) -> None:
+        row = {"kind": "evaluation"} | self._counters() | {"policy_updates": exam.updates}
+        row |= {"policy_steps": taken_at["steps"], "policy_seconds": taken_at["training_seconds"]}
+        row |= {"evaluation_seconds": exam.seconds, "score": exam.scores["mean"], "score_std": exam.scores["std"]}
+        row |= {"score_cap": self._judge.cap} if self._judge.cap else {}
+        self._summary.update({"last_score": exam.scores["mean"]})
         if exam.proof:
             row |= {"verdict": exam.proof["verdict"], "proof_states": exam.proof["states"]}
             row |= {"proof_crashes": exam.proof["crashes"]}
@@ -237,11 +254,12 @@ class Coordinator:
 
     def _status(self) -> Row:
         best, supervisor = self._judge.best or {}, self._supervisor
-        test, known = self._summary["final_evaluation"], self._summary["best_score"]
+        test = self._summary["final_evaluation"]
         return asdict(self._pipeline.counts) | {
-            "best_score": test["mean"] if test else known if best.get("score") is None else best["score"],
+            "best_score": test["mean"] if test else best.get("score"),
+            "best_score_cap": None if test else best.get("cap"),
             "best_updates": best.get("updates"),
-            "policy": str(self._plan.folder.policy) if best else None,
+            "policy": str(self._plan.folder.path / POLICY_FILE) if best else None,
             "proof": best.get("proof"),
             "replay_size": self._pipeline.stored,
             "restarts": supervisor.restarts.total(),
@@ -253,7 +271,8 @@ class Coordinator:
         self._record_progress()
         return {
             "settings": self._settings.model_dump(mode="json"),
-            "run_id": self._plan.run_id,
+            "run_id": self._plan.ledger.run_id,
+            "mirror_claims": self._plan.ledger.mirror_claims,
             "features": [layer.arrays for layer in self._plan.task.fixed],
             "clock": self._summary.clock.read(),
             "metrics_bytes": self._recorder.size,

@@ -21,11 +21,21 @@ def count(number: float) -> str:
     return f"{number:.0f}"
 
 
+def figure(score: float) -> str:
+    """With at least four significant digits."""
+    return f"{score:,.1f}" if abs(score) >= 100 else f"{score:.4g}"
+
+
+def best_score(status: dict[str, Any]) -> str:
+    if status["best_score"] is None:
+        return "-"
+    return figure(status["best_score"]) + (f" of {cap:,g}" if (cap := status.get("best_score_cap")) else "")
+
+
 def progress_line(status: dict[str, Any]) -> str:
-    best = "-" if status["best_score"] is None else f"{status['best_score']:,.1f}"
     parts = [
         f"{status['wall_seconds']:6.1f} s",
-        f"best score {best}",
+        f"best score {best_score(status)}",
         f"{status['updates']:,} updates",
         f"{count(status.get('steps_per_second', 0))} steps/s",
         f"{count(status.get('trained_per_second', 0))} trained/s",
@@ -55,18 +65,20 @@ def closing_lines(summary: dict[str, Any], folder: str) -> list[str]:
     if test:
         spread = f"from {test['min']:,.6g} to {test['max']:,.6g}"
         lines.append(
-            f"Score: {test['mean']:,.1f} ({spread}) over {test['episodes']:,} games not used to pick the policy"
+            f"Score: {figure(test['mean'])} ({spread}) over {test['episodes']:,} games not used to pick the policy"
         )
     steps = []
+    named = f" --env {shlex.quote(summary['env'])}" if ":" in summary["env"] else ""  # so that they work anywhere
     if summary["policy"]:
         lines.append(f"Policy: {summary['policy']}")
         provable = summary["env"] == "flappy" and outcome != "proved"
-        steps += [f"flappy {command} {run}" for command in ("watch", "evaluate", *["prove"] * provable, "report")]
+        steps += [f"flappy {command} {run}{named}" for command in ("watch", "evaluate")]
+        steps += [f"flappy {command} {run}" for command in (*["prove"] * provable, "report")]
     if summary["mirror"] and outcome != "failed" and summary["checkpoints"]:
         lines.append(f"Mirror: {summary['mirror']}")
     if summary["checkpoints"] and outcome not in ("proved", "solved"):
         larger = f" --{summary['budget'].replace('_', '-')} MORE" if summary["budget"] else ""
-        steps += [f"flappy train --resume {run}{larger}"]
+        steps += [f"flappy train --resume {run}{named}{larger}"]
     return lines + [f"{'Next:' if not number else '':5} {step}" for number, step in enumerate(steps)]
 
 
@@ -132,8 +144,8 @@ def _panel(status: dict[str, Any]) -> "Panel":
         line.add_row(ProgressBar(total, done, width=24, complete_style="cyan", finished_style="green"), Text(label))
         return line
 
-    best, target, size = status["best_score"], status["target_score"], status["replay_size"]
-    score = "no evaluation yet" if best is None else f"{best:,.1f}"
+    best, target, size = status["best_score"], status["best_score_cap"] or status["target_score"], status["replay_size"]
+    score = "no evaluation yet" if best is None else best_score(status)
     table.add_row("Best score", meter(best or 0, target, score) if target and target > 0 else Text(score))
     if status["until"] == "proof":
         table.add_row("Proof", Text(_check_text(status["last_check"])))

@@ -15,7 +15,8 @@ from distributed.stopping import Stop, run_as_process
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
     began = time.monotonic()
     # Signals are taken over before numpy starts its threads, which is why the other imports come later.
-    run_as_process(lambda stop: _run(sys.argv[1:] if arguments is None else arguments, stop, began))
+    typed = sys.argv[1:] if arguments is None else arguments
+    run_as_process(lambda stop: _run(typed, stop, began), ["flappy", "train", *typed])
 
 
 def _run(arguments: Sequence[str], stop: Stop, began: float) -> int:
@@ -29,14 +30,14 @@ def _run(arguments: Sequence[str], stop: Stop, began: float) -> int:
     options = parser.parse(arguments)
 
     from distributed.display import for_stdout
-    from distributed.settings_file import read_settings
+    from distributed.settings_file import with_config
     from distributed.training import train
 
-    given = ({} if options.config is None else read_settings(options.config)) | given_settings(options)
+    given = with_config(options.config, given_settings(options))
     display = for_stdout()
     stop.last_words.append(display.close)
-    _, summary = train(given, options.resume, display, stop, began, owns_process=True)
-    return 128 + (stop.signal or 0) if summary["outcome"] == "interrupted" else 0
+    train(given, options.resume, display, stop, began, owns_process=True)
+    return 128 + stop.signal if stop.signal else 0
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """Everything about a run that is decided, and can be refused, before any role starts."""
 
+import math
 import os
 import secrets
 import sys
@@ -7,16 +8,20 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from actors.games.catalog import make_task, protocol
+from actors.games.trust import remember_named, require_named
 from distributed.admission import admit
 from distributed.layering import resolve
-from distributed.mirroring import Mirror, is_url
+from distributed.mirroring import Mirror, anchored, is_url
 from distributed.presets import Values
+from distributed.reopening import recover, reopen
 from distributed.resuming import resumed_settings
-from distributed.settings import Settings
-from flappy_core.checkpoints import Checkpoint, newest_checkpoint
+from distributed.settings import BUDGETS, Settings
+from flappy_core.checkpoints import Checkpoint
 from flappy_core.errors import InputError
+from flappy_core.ledger import Ledger
 from flappy_core.policy import Layer
 from flappy_core.run_folder import RunFolder
 from flappy_core.task import Task
@@ -34,9 +39,22 @@ class Plan:
     target: float | None
     address: str | None
     """The cluster to join, if any."""
-    run_id: str
+    ledger: Ledger
     checkpoint: Checkpoint | None
     mirror: Mirror | None
+
+    @property
+    def result(self) -> dict[str, Any] | None:
+        """The summary of a resumed run that has finished and been given no more to do."""
+        result, best = self.ledger.result, self.ledger.best
+        if not (result and best and result.get("final_evaluation")) or self.ledger.rivals:
+            return None
+        fields = {"until": self.until, "target_score": self.target, "best_updates": best["updates"]}
+        if any(result.get(name) != value for name, value in fields.items()):
+            return None
+        if result.get("outcome") == "budget" and (budget := result.get("budget")) in BUDGETS:
+            return result if result.get(BUDGETS[budget], 0) >= (getattr(self.settings, budget) or math.inf) else None
+        return result if result.get("outcome") in ("proved", "solved") else None
 
 
 def in_ray_session() -> bool:
@@ -45,24 +63,27 @@ def in_ray_session() -> bool:
 
 def make_plan(given: Values, resume: Path | str | None, notify: Callable[[str], None]) -> Plan:
     with ExitStack() as on_error:
-        folder = checkpoint = None
+        ledger = checkpoint = mirror = None
         if resume is None:
             settings = resolve(given)
         else:
             if is_url(resume):
-                given = {"mirror": resume} | given
-                folder = Mirror(str(resume)).download(given.get("run_dir"))
+                given, mirror = {"mirror": resume} | given, Mirror(anchored(str(resume)))
+                folder = mirror.download(given.get("run_dir"), on_error)
             else:
-                folder = _reopen(resume, given)
-            on_error.callback(folder.unlock)
-            checkpoint = newest_checkpoint(folder.checkpoints, notify)
-            settings = resumed_settings(checkpoint, given)
+                on_error.callback((folder := reopen(resume, given)).unlock)
+            ledger, checkpoint = recover(folder, notify)
+            if checkpoint is None:
+                notify(f"{folder.path} has no checkpoint yet, so its training starts from the beginning")
+            settings = resumed_settings(ledger.settings, given)
+        (remember_named if "env" in given else require_named)(settings.env)
         address = None if settings.serial else settings.address or os.environ.get("RAY_ADDRESS") or None
         address = None if address == "local" else address
         on_cluster = not settings.serial and (address is not None or in_ray_session())
         chosen = {
             "seed": secrets.randbelow(2**31) if settings.seed is None else settings.seed,
             "actors": settings.actors if on_cluster else settings.local_actors,
+            "mirror": _mirror_url(settings.mirror, stored="mirror" not in given),
         }
         settings = settings.model_copy(update=chosen)
         task = make_task(settings)
@@ -70,27 +91,21 @@ def make_plan(given: Values, resume: Path | str | None, notify: Callable[[str], 
             task = replace(task, fixed=tuple(Layer(*arrays) for arrays in checkpoint.state["features"]))
         admit(settings, task, on_cluster)
         until, target = _goal(settings, notify)
-        run_id = checkpoint.state["run_id"] if checkpoint else secrets.token_hex(4)
-        if mirror := Mirror(settings.mirror) if settings.mirror else None:
-            mirror.claim(run_id, _last_number(checkpoint.path.parent) if checkpoint else 0)
-        folder = folder or RunFolder.create(settings.run_dir)
+        if mirror is None or mirror.url != settings.mirror:
+            mirror = Mirror(settings.mirror) if settings.mirror else None
+        if ledger is None:
+            on_error.callback((folder := RunFolder.create(settings.run_dir)).abandon)
+            ledger = Ledger(folder, secrets.token_hex(4), settings.model_dump(mode="json"))
+        if mirror:
+            mirror.claim(ledger, int(checkpoint.path.name) if checkpoint else 0)
         on_error.pop_all()
-    return Plan(settings, task, folder, until, target, address, run_id, checkpoint, mirror)
+    return Plan(settings, task, ledger.folder, until, target, address, ledger, checkpoint, mirror)
 
 
-def _last_number(checkpoints: Path) -> int:
-    """Of the checkpoints made here, damaged ones included."""
-    return max(int(path.name.rpartition("-")[2]) for path in checkpoints.glob("*[0-9]"))
-
-
-def _reopen(resume: Path | str, given: Values) -> RunFolder:
-    folder = RunFolder(resume)
-    if given.get("run_dir") and Path(given["run_dir"]).expanduser().resolve() != folder.path.resolve():
-        raise InputError("a resumed run stays in its own folder, so leave out run_dir")
-    if not (folder.checkpoints.is_dir() or folder.config.is_file()):
-        raise InputError(f"nothing to resume: {folder.path} is not a run folder")
-    folder.lock()
-    return folder
+def _mirror_url(url: str | None, stored: bool) -> str | None:
+    if url and stored and anchored(url) != url and not os.path.exists(anchored(url).removeprefix("file://")):
+        raise InputError(f"the run's mirror, {url}, is relative to another folder. Give --mirror again.")
+    return url and anchored(url)
 
 
 def _goal(settings: Settings, notify: Callable[[str], None]) -> tuple[str, float | None]:

@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import Any
 
 from flappy_core.messages import LearnReport, PlayReport
-from flappy_core.run_folder import RunFolder
+from flappy_core.run_folder import RunFolder, json_safe
 
 Row = dict[str, Any]
 
@@ -91,7 +91,7 @@ class Recorder:
             self._board.write(self._event(wall_time=time.time(), **fields).SerializeToString())
 
     def write(self, row: Row) -> None:
-        self.size += self._metrics.write(json.dumps(_rounded(row), separators=(",", ":")).encode() + b"\n")
+        self.size += self._metrics.write(json.dumps(json_safe(_rounded(row)), separators=(",", ":")).encode() + b"\n")
         self._metrics.flush()
         event = self._event(wall_time=time.time(), step=row["updates"])
         for tag, value in scalars(row):

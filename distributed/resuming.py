@@ -21,6 +21,8 @@ _FIXED = {
     "the stored transitions and priorities were made with it": (
         "actor.discount",
         "actor.reward_scale",
+        "actor.survival_bonus",
+        "actor.centring_bonus",
         "replay.prioritized",
         "replay.alpha",
     ),
@@ -32,8 +34,8 @@ def saved_settings(checkpoint: Checkpoint) -> Settings:
     return build(Settings, flatten(checkpoint.state["settings"]))
 
 
-def resumed_settings(checkpoint: Checkpoint, given: Values) -> Settings:
-    saved = flatten(saved_settings(checkpoint).model_dump())
+def resumed_settings(latest: dict[str, Any], given: Values) -> Settings:
+    saved = flatten(build(Settings, flatten(latest)).model_dump())
     values = saved | {"address": None, "run_dir": None} | given
     if "until" in given and "target_score" not in given:
         values["target_score"] = saved["target_score"] if given["until"] == "score" else None

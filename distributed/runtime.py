@@ -2,16 +2,19 @@
 
 import os
 import socket
+import threading
 import time
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Hashable, Sequence
-from contextlib import ExitStack
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, nullcontext
 from typing import Any, NamedTuple
 
 from threadpoolctl import threadpool_limits
 
 from distributed.roles import Role
+
+_PLAYING = ("play", "begin", "go_on")
 
 Payload = Any
 """A role's msgpack bytes, or a reference to them that the coordinator passes on unopened."""
@@ -58,6 +61,13 @@ class Runtime(ABC):
     def publish(self, row: dict[str, Any]) -> None:  # noqa: B027
         """Show a row of metrics wherever this runtime is monitored."""
 
+    def take_over(self, seconds: float) -> str | None:
+        """From another thread: if the main one is in a role's games within this time, go on in its place.
+
+        Gives that role, which then counts as lost.
+        """
+        return None
+
     @abstractmethod
     def close(self) -> None: ...
 
@@ -74,6 +84,11 @@ class SerialRuntime(Runtime):
     def __init__(self) -> None:
         self._roles: dict[str, Any] = {}
         self._queue: deque[tuple[object, str, Role | str, Sequence[Any]]] = deque()
+        # The thread that runs the loop holds the baton, except while it is in games, whose code may never return.
+        self._baton = threading.Lock()
+        self._baton.acquire()
+        self._in_games: tuple[object, str] | None = None
+        self._lost: list[Reply] = []
         self._cleanup = ExitStack()
         # Threads would make sums depend on the machine's cores, and only slow matrices this small down.
         self._cleanup.enter_context(threadpool_limits(1, "blas"))
@@ -87,6 +102,8 @@ class SerialRuntime(Runtime):
         return ticket
 
     def wait(self, seconds: float) -> list[Reply]:
+        if self._lost:
+            return [self._lost.pop()]
         if not self._queue:
             time.sleep(seconds)
             return []
@@ -95,10 +112,34 @@ class SerialRuntime(Runtime):
             if isinstance(what, Role):
                 self._roles[name] = what.build()
                 return [Reply(ticket, {"pid": os.getpid(), "node": socket.gethostname()})]
-            report, *payloads = invoke(self._roles[name], what, arguments)
+            with self._without_baton(ticket, name) if what in _PLAYING else nullcontext():
+                report, *payloads = invoke(self._roles[name], what, arguments)
         except Exception as error:
             return [Reply(ticket, error=error)]
         return [Reply(ticket, report, payloads)]
+
+    @contextmanager
+    def _without_baton(self, ticket: object, name: str) -> Iterator[None]:
+        self._in_games = ticket, name
+        self._baton.release()
+        try:
+            yield
+        except KeyboardInterrupt:
+            self._baton.acquire(blocking=False)
+            raise
+        except BaseException:
+            self._baton.acquire()
+            raise
+        self._baton.acquire()  # after a take-over this waits to be interrupted
+
+    def take_over(self, seconds: float) -> str | None:
+        if not (self._baton.acquire(timeout=seconds) and self._in_games):
+            return None
+        ticket, name = self._in_games
+        del self._roles[name]
+        self._queue = deque(call for call in self._queue if call[2] not in _PLAYING)
+        self._lost.append(Reply(ticket, error=RoleDiedError("no answer")))
+        return name
 
     def fetch(self, payload: Payload) -> bytes:
         return payload

@@ -14,6 +14,14 @@ from replay_server.settings import ReplaySettings
 PLACES = ("run_dir", "address", "mirror")
 """Settings that say where a run happens. config.yaml leaves them out, so that it can start another run."""
 
+BUDGETS = {
+    "max_seconds": "wall_seconds",
+    "max_updates": "updates",
+    "max_steps": "steps",
+    "max_episodes": "episodes",
+}
+"""Each budget, and the counter that it limits."""
+
 
 class FlowSettings(Section):
     samples_per_insert: float = setting(2.0, "Transitions trained on for each one played.", ge=0.001, le=100_000)
@@ -59,7 +67,9 @@ class Settings(GameSettings):
     max_updates: Whole | None = setting(None, "Budget: learner updates.", ge=1, le=10**15)
     max_steps: Whole | None = setting(None, "Budget: steps played.", ge=1, le=10**18)
     max_episodes: Whole | None = setting(None, "Budget: episodes played.", ge=1, le=10**15)
-    metrics_seconds: float = setting(0.5, "Time between rows of metrics.", ge=0.01)
+    metrics_seconds: float = setting(
+        0.5, "Time between rows of metrics. They come faster in the first seconds.", ge=0.01
+    )
 
     actor: ActorSettings = ActorSettings.model_construct()
     exploration: ExplorationSettings = ExplorationSettings.model_construct()
@@ -76,6 +86,10 @@ class Settings(GameSettings):
         """Each actor takes a second to start, which counts for an environment that is learned in a few."""
         return self.actors or (4 if self.kind == "gymnasium" else 8)
 
+    @property
+    def provable(self) -> bool:
+        return self.kind == "flappy" and self.frame_stack == 1 and not self.random_levels
+
     @model_validator(mode="after")
     def _check_together(self) -> Self:
         replay, network, exploration = self.replay, self.network, self.exploration
@@ -90,7 +104,7 @@ class Settings(GameSettings):
             "serial runs without Ray, so it cannot join the cluster at address. Leave one of them out.": self.serial
             and self.address is not None,
             "until proof needs env flappy, on one level and with frame_stack 1. Use until score.": until == "proof"
-            and (self.kind != "flappy" or self.frame_stack > 1 or self.random_levels),
+            and not self.provable,
             f"target_score applies to until score, and until is {self.until}. Leave one of them out.": self.target_score
             is not None
             and until not in ("score", None),

@@ -1,16 +1,21 @@
 """Settings as YAML. Values stay text until their setting's type reads them, so `1e-4` and `010` mean what they say."""
 
 import re
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import yaml
 
+from actors.games.trust import require_named
 from distributed.layering import flatten
 from distributed.presets import Values
 from distributed.settings import PLACES, Settings
 from flappy_core.errors import InputError
 from flappy_core.files import reading
+
+MOST_CHARACTERS = 50_000  # PyYAML takes up to a second over as many
+_WRITTEN_BESIDE = {"config.yaml": ("summary.json", "policy.msgpack", "checkpoints"), "best.yaml": ("sweep.json",)}
 
 
 class _Loader(yaml.SafeLoader):
@@ -25,11 +30,21 @@ for _kind in (_Loader, _Dumper):
     _kind.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"^[-+]?[\d.]+[eE][-+]?\d+$"), "-+0123456789.")
 
 
-def read_settings(path: Path | str) -> Values:
-    with reading(path):
-        text = Path(path).expanduser().read_text("utf-8-sig")
+def with_config(path: Path | str | None, given: Values) -> Values:
+    """`given` over the settings in a file. One that a run or a sweep wrote does not count as naming its code."""
+    if path is None:
+        return given
+    values, file = read_settings(path), Path(path).expanduser().resolve()
+    if "env" not in given and any(file.with_name(name).exists() for name in _WRITTEN_BESIDE.get(file.name, ())):
+        require_named(values.get("env"))
+    return values | given
+
+
+def read_settings(path: Path | str, most: int = MOST_CHARACTERS) -> Values:
+    with reading(path), Path(path).expanduser().open(encoding="utf-8-sig") as file:
+        text = file.read(most + 1)
     try:
-        document = parse(text)
+        document = parse(text, most=most)
         if not isinstance(document, dict | None):
             raise InputError("expected lines of the form 'setting: value'")
         return flatten(document or {})
@@ -37,10 +52,14 @@ def read_settings(path: Path | str) -> Values:
         raise InputError(f"{path}: {error}") from None
 
 
-def parse(text: str, typed: bool = False) -> Any:
+def parse(text: str, typed: bool = False, most: int = MOST_CHARACTERS) -> Any:
+    if len(text) > most:
+        raise InputError(f"settings can be at most {most:,} characters long")
     try:
         node = yaml.compose(text.replace("\N{NO-BREAK SPACE}", " "), _Loader)  # as pasted from a web page
-        return None if node is None else _value(node, typed, depth=0)
+        if node is not None and _room_left(node, most, depth=0) < 0:
+            raise InputError(f"settings can be at most {most:,} characters long, with their aliases written out")
+        return None if node is None else _value(node, typed)
     except yaml.MarkedYAMLError as error:
         line = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
         hint = " (indent with spaces, not tabs)" if "'\\t'" in str(error.problem) else ""
@@ -49,19 +68,28 @@ def parse(text: str, typed: bool = False) -> Any:
         raise InputError(f"not YAML ({str(error).splitlines()[0]})") from None
 
 
-def _value(node: yaml.Node, typed: bool, depth: int) -> Any:
+def _room_left(node: yaml.Node, room: int, depth: int) -> int:
     if depth > 6:
         raise InputError(f"line {node.start_mark.line + 1}: nested too deeply")
+    if isinstance(node, yaml.ScalarNode):
+        return room - max(len(node.value), 1)
+    for inner in chain(*node.value) if isinstance(node, yaml.MappingNode) else node.value:
+        if (room := _room_left(inner, room, depth + 1)) < 0:
+            break
+    return room - 1
+
+
+def _value(node: yaml.Node, typed: bool) -> Any:
     if not node.tag.startswith("tag:yaml.org,2002:") or "python" in node.tag:
         raise InputError(f"line {node.start_mark.line + 1}: tags such as {node.tag} are not settings")
     if isinstance(node, yaml.SequenceNode):
-        return [_value(item, typed, depth + 1) for item in node.value]
+        return [_value(item, typed) for item in node.value]
     if isinstance(node, yaml.MappingNode):
         mapping = {}
         for key, item in node.value:
             if (name := str(key.value)) in mapping:
                 raise InputError(f"line {key.start_mark.line + 1}: {name} is given twice")
-            mapping[name] = _value(item, typed or name in ("env_kwargs", "env-kwargs"), depth + 1)
+            mapping[name] = _value(item, typed or name in ("env_kwargs", "env-kwargs"))
         return mapping
     if node.tag.endswith(":null") or (typed and node.tag.endswith((":int", ":float", ":bool"))):
         try:

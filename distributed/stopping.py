@@ -10,14 +10,14 @@ import sys
 import threading
 import time
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import NoReturn
 
 from flappy_core.errors import FlappyError, escape_what_cannot_be_shown, report
 
 SIGNALS = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP}
-_GRACE_SECONDS = 9.0
+_STUCK_SECONDS, _GRACE_SECONDS = 3.0, 9.0
 
 
 class Stop:
@@ -30,10 +30,29 @@ class Stop:
         """Until there is something to save, a signal exits on the spot."""
         self.last_words: list[Callable[[], None]] = []
         """What to do before such an exit."""
+        self.rescue: Callable[[float], bool] = lambda _: False
+        """Saves the run from another thread if the main one is stuck within these seconds, and says whether it was."""
+        self.finished = threading.Event()
 
     def request(self, number: int) -> None:
         self.hurry()
         self.signal = self.signal or number
+
+    def enforce(self, give_up: Callable[[], object]) -> None:
+        """After a request, call `give_up` if the run had to be rescued or has not finished in time."""
+
+        def rescue() -> None:
+            if not self.finished.wait(_STUCK_SECONDS) and self.rescue(_STUCK_SECONDS):
+                rescued.set()
+
+        def wait() -> None:
+            rescued.wait(_GRACE_SECONDS)
+            if not self.finished.is_set():
+                give_up()
+
+        rescued = threading.Event()
+        for target in (rescue, wait):
+            threading.Thread(target=target, name="stopping", daemon=True).start()
 
     def hurry(self) -> None:
         """Start the clock by which the run has to have saved. A failure does this too."""
@@ -47,13 +66,13 @@ class Stop:
         return time.monotonic() - self._hurried_at if self._hurried_at else 0.0
 
 
-def run_as_process(command: Callable[[Stop], int]) -> NoReturn:
+def run_as_process(command: Callable[[Stop], int], typed: Sequence[str] = ()) -> NoReturn:
     """Run a command that may start Ray, and exit with its status, leaving no process behind."""
     escape_what_cannot_be_shown()
     try:
         status = command(_watch_signals())
     except FlappyError as error:
-        status = report(error)
+        status = report(error, typed)
     except SystemExit as finished:  # --help
         status = int(finished.code or 0)
     except Exception:
@@ -81,7 +100,7 @@ def _watch_signals() -> Stop:
         stop.request(signal.sigwait(wanted))
         if not stop.can_save:
             leave()
-        threading.Timer(_GRACE_SECONDS, leave).start()
+        stop.enforce(leave)
         signal.sigwait({signal.SIGINT})
         leave()
 

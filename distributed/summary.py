@@ -51,7 +51,7 @@ class Summary:
         unknown = ("reason", "budget", "best_score", "last_score", "final_evaluation", "policy", "proof", "last_check")
         self._fields: dict[str, Any] = {
             "outcome": "running",
-            "run_id": plan.run_id,
+            "run_id": plan.ledger.run_id,
             "env": settings.env,
             "seed": settings.seed,
             "until": plan.until,
@@ -61,6 +61,7 @@ class Summary:
             **dict.fromkeys(counts, 0),
             **saved.get("pipeline", {}).get("counts", {}),
             **dict.fromkeys(unknown),
+            "best_score_cap": None,
             "mirror": settings.mirror,
             "device": None,
             "dashboard": None,
@@ -78,7 +79,7 @@ class Summary:
         self.update({"checkpoints": [path.name for path in numbered(self._folder.checkpoints)]})
 
     def snapshot(self) -> dict[str, Any]:
-        return self._fields | self.clock.read()
+        return self.clock.read() | self._fields
 
     def write(self) -> dict[str, Any]:
         with self._lock:  # the thread that takes signals writes it too

@@ -4,6 +4,7 @@ import json
 import math
 import statistics
 from collections import defaultdict
+from collections.abc import Collection
 from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
@@ -12,13 +13,15 @@ from typing import Any, Self
 import numpy as np
 
 from actors.games.catalog import make_task
+from actors.games.trust import remember_named, require_named
 from distributed.admission import admit
+from distributed.display import figure
 from distributed.layering import fields, resolve
 from distributed.presets import Values
 from distributed.settings_file import settings_text
 from flappy_core.errors import InputError
 from flappy_core.files import reading, write_atomically
-from flappy_core.run_folder import RunFolder
+from flappy_core.run_folder import RunFolder, lasting
 
 _MOST_TRIALS = 100_000
 _DECIDED = ("seed", "serial", "run_dir", "mirror")
@@ -64,6 +67,23 @@ def random_point(choices: list[str], rng: np.random.Generator) -> Values:
     return point
 
 
+def ranking_table(ranking: list[dict[str, Any]]) -> list[list[Any]]:
+    """With its heading first."""
+    rows = [
+        [
+            rank,
+            row["point"],
+            *row["settings"].values(),
+            "-" if row["score"] is None else f"{figure(row['score'])} +- {figure(row['score_std'])}",
+            f"{row['reached']}/{row['seeds']}",
+            row["failed"],
+            f"{row['seconds']:.1f}",
+        ]
+        for rank, row in enumerate(ranking, 1)
+    ]
+    return [["rank", "point", *ranking[0]["settings"], "score", "goal met", "failed", "seconds"], *rows]
+
+
 @dataclass(frozen=True)
 class Sweep:
     folder: RunFolder
@@ -81,8 +101,9 @@ class Sweep:
                 raise InputError(f"a sweep decides {name} itself, so leave it out")
         for point in points:
             settings = resolve(base | point)
+            remember_named(settings.env)
             admit(settings.model_copy(update={"serial": True}), make_task(settings), on_cluster=False)
-        if path and (Path(path) / "sweep.json").exists():
+        if path and (lasting(path) / "sweep.json").exists():
             raise InputError(f"{path} already holds a sweep. Pick another --sweep-dir, or continue it with --resume.")
         folder = RunFolder.create(path)
         plan = {"version": 1, "base": base, "points": points, "seeds": seeds}
@@ -90,16 +111,23 @@ class Sweep:
         return cls(folder, base, points, seeds)
 
     @classmethod
-    def reopen(cls, path: str) -> Self:
+    def read(cls, path: Path | str) -> Self:
         folder = RunFolder(path)
         with reading(folder.path / "sweep.json"):
             text = (folder.path / "sweep.json").read_text("utf-8")
         try:
             plan = json.loads(text)
-            sweep = cls(folder, plan["base"], plan["points"], plan["seeds"])
+            return cls(folder, plan["base"], plan["points"], plan["seeds"])
         except (ValueError, KeyError, TypeError):
             raise InputError(f"{folder.path / 'sweep.json'} is not a sweep's plan") from None
-        folder.lock()
+
+    @classmethod
+    def reopen(cls, path: str, named: Collection[str] = ()) -> Self:
+        """To run more trials. `named` are the environments whose code the user has asked for."""
+        sweep = cls.read(lasting(path))
+        for env in dict.fromkeys(str(values.get("env")) for values in sweep.trials().values()):
+            (remember_named if env in named else require_named)(env)
+        sweep.folder.lock()
         return sweep
 
     def trials(self) -> dict[str, Values]:
@@ -115,8 +143,9 @@ class Sweep:
 
     def record(self, name: str, result: dict[str, Any]) -> None:
         (trials := self.folder.path / "trials").mkdir(exist_ok=True)
-        if policy := result.pop("policy", None):
-            write_atomically(trials / f"{name}.msgpack", policy)
+        for field, suffix in (("policy", "msgpack"), ("metrics", "jsonl")):
+            if data := result.pop(field, None):
+                write_atomically(trials / f"{name}.{suffix}", data)
         write_atomically(trials / f"{name}.json", json.dumps(result).encode())
 
     def ranking(self) -> list[dict[str, Any]]:

@@ -16,8 +16,10 @@ from distributed.settings_file import settings_text
 from distributed.stopping import Stop
 from distributed.summary import Summary
 from distributed.warming import compile_kernels
+from flappy_core.checkpoints import numbered
 from flappy_core.errors import FlappyError
 from flappy_core.files import write_atomically
+from flappy_core.policy import POLICY_FILE
 
 
 def train(
@@ -31,54 +33,117 @@ def train(
     """The run's folder and its last summary. With `owns_process`, the caller ends Ray's processes as it exits."""
     began = began or time.monotonic()
     plan = make_plan(given, resume, display.say)
-    summary = Summary(plan, began)
-
-    def conclude() -> None:
-        display.close()
-        plan.folder.free_reserve()
-        with suppress(OSError):
-            summary.write()
-        for line in closing_lines(summary.snapshot(), str(plan.folder.path)):
-            display.say(line)
-
-    def cut_short() -> None:
-        if summary["outcome"] == "running":
-            summary.update({"outcome": "interrupted"})
-            conclude()
-
     with ExitStack() as cleanup:
         cleanup.callback(plan.folder.unlock)
+        if result := plan.result:
+            return plan.folder.path, _repeat(plan, result, display)
+        session = _Session(plan, Summary(plan, began), display, stop)
+        session.run(cleanup, owns_process)
+    return plan.folder.path, session.summary.snapshot()
+
+
+def _repeat(plan: Plan, result: dict[str, Any], display: Display) -> dict[str, Any]:
+    """A finished run's figures stand. Only where it lies may have changed."""
+    result = result | {
+        "policy": str(plan.folder.path / POLICY_FILE),
+        "checkpoints": [path.name for path in numbered(plan.folder.checkpoints)],
+        "mirror": plan.settings.mirror,
+    }
+    try:
+        _store_settings(plan)
+        plan.folder.write_summary(result)
+    except OSError as error:
+        raise _explained(error, plan) from error
+    if plan.mirror:
+        plan.mirror.upload(plan.folder)
+    for line in (f"{plan.folder.path} has already finished.", *closing_lines(result, str(plan.folder.path))):
+        display.say(line)
+    return result
+
+
+class _Session:
+    """One stretch of training, from a command to its exit."""
+
+    def __init__(self, plan: Plan, summary: Summary, display: Display, stop: Stop) -> None:
+        self._plan, self.summary, self._display, self._stop = plan, summary, display, stop
+        self._concluded = False
+
+    def run(self, cleanup: ExitStack, owns_process: bool) -> None:
+        ledger, summary, display = self._plan.ledger, self.summary, self._display
+        before, checkpoints = (ledger.settings, ledger.result), summary["checkpoints"]
         try:
-            _write_config(plan)
+            ledger.result = None
+            _store_settings(self._plan)
             summary.write()
-            stop.last_words.append(cut_short)
-            display.say(_opening_line(plan))
-            plan, runtime = _open_runtime(plan, owns_process, display)
+            self._stop.last_words.append(self._cut_short)
+            display.say(_opening_line(self._plan))
+            self._plan, runtime = _open_runtime(self._plan, owns_process, display)
             cleanup.callback(runtime.close)
-            _write_config(plan)  # a cluster decides the number of actors
+            _store_settings(self._plan)  # a cluster decides the number of actors
             if runtime.dashboard:
                 summary.update({"dashboard": runtime.dashboard})
                 display.say(f"Dashboard: {runtime.dashboard} (`ray get-auth-token` prints its token)")
-            Coordinator(plan, runtime, summary, display, stop).run()
-            summary.write()
-            if plan.mirror:
-                plan.mirror.upload(plan.folder)
+            coordinator = Coordinator(self._plan, runtime, summary, display, self._stop)
+            self._stop.rescue = lambda seconds: coordinator.rescue(seconds) and self._after_rescue()
+            coordinator.run()
+            self._store_result()
+        except KeyboardInterrupt:
+            self._cut_short()
+            raise
         except Exception as error:
-            stop.can_save = True
-            failure = _explained(error, plan)
+            self._stop.can_save = True
+            failure = _explained(error, self._plan)
             summary.update({"outcome": "failed", "reason": str(failure)})
-            conclude()
-            if plan.mirror and summary["checkpoints"]:
-                with suppress(FlappyError):
-                    plan.mirror.upload(plan.folder)
+            self._conclude()
+            if summary["checkpoints"] == checkpoints:  # settings that only made it fail must not stand
+                ledger.settings, ledger.result = before
+                with suppress(OSError):
+                    ledger.write()
+            with suppress(FlappyError):
+                self._upload()
             if failure is error:
                 raise
             raise failure from error
-        conclude()
-    return plan.folder.path, summary.snapshot()
+        self._conclude()
+
+    def _store_result(self) -> None:
+        self.summary.update(self.summary.snapshot())  # its times stand from here on
+        self._plan.ledger.result = self.summary.write()
+        self._plan.ledger.write()
+        self._upload()
+
+    def _upload(self) -> None:
+        plan = self._plan
+        if plan.mirror and self.summary["checkpoints"] and not plan.ledger.rivals:
+            plan.mirror.upload(plan.folder)
+
+    def _after_rescue(self) -> bool:
+        try:
+            self._store_result()
+        except (FlappyError, OSError) as error:
+            self._display.say(str(error))
+        return True
+
+    def _cut_short(self) -> None:
+        if self.summary["outcome"] == "running":
+            self.summary.update({"outcome": "interrupted"})
+        self._conclude()
+
+    def _conclude(self) -> None:
+        if self._concluded:
+            return
+        self._concluded = True
+        self._display.close()
+        self._plan.folder.free_reserve()
+        with suppress(OSError):
+            self.summary.write()
+        for line in closing_lines(self.summary.snapshot(), str(self._plan.folder.path)):
+            self._display.say(line)
 
 
-def _write_config(plan: Plan) -> None:
+def _store_settings(plan: Plan) -> None:
+    plan.ledger.settings = plan.settings.model_dump(mode="json")
+    plan.ledger.write()
     write_atomically(plan.folder.config, settings_text(plan.settings).encode())
 
 

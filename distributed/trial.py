@@ -1,5 +1,6 @@
 """One serial run in a scratch folder, reduced to its result. Sweeps and studies are made of these."""
 
+import json
 import tempfile
 from typing import Any
 
@@ -11,6 +12,7 @@ from flappy_core.errors import FlappyError
 from flappy_core.run_folder import RunFolder
 
 _CURVE = ("steps", "updates", "training_seconds", "score")
+_MOST_ROWS = 500  # of each kind
 
 
 def run_trial(values: Values) -> dict[str, Any]:
@@ -27,4 +29,5 @@ def run_trial(values: Values) -> dict[str, Any]:
             "updates": summary["updates"],
             "curve": [{name: row[name] for name in _CURVE} for row in folder.read_metrics() if "score" in row],
             "policy": folder.policy.read_bytes(),
+            "metrics": "".join(json.dumps(row) + "\n" for row in folder.read_metrics(_MOST_ROWS)).encode(),
         }

@@ -1,6 +1,7 @@
 """The project's charts. They use matplotlib's figures directly, so no display or global state is involved."""
 
-from collections.abc import Sequence
+import textwrap
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -42,7 +43,7 @@ def literal(text: str) -> str:
     return " " * text.startswith("_") + printable(text).replace("$", r"\$")
 
 
-def new_chart(x: str, y: str, size: tuple[float, float] = (5.6, 3.4)) -> tuple[Figure, Axes]:
+def new_chart(x: str, y: str, size: tuple[float, float] = (5.6, 3.7)) -> tuple[Figure, Axes]:
     figure = Figure(size, dpi=130, layout="constrained")
     return figure, style(figure.add_subplot(), x, y)
 
@@ -59,28 +60,46 @@ def style(axes: Axes, x: str, y: str) -> Axes:
     return axes
 
 
-def running_mean(values: np.ndarray, window: int) -> np.ndarray:
-    totals, counts = np.concatenate([[0], np.cumsum(values)]), np.minimum(np.arange(1, len(values) + 1), window)
-    return (totals[1:] - totals[np.arange(1, len(values) + 1) - counts]) / counts
+def running_mean(values: np.ndarray, reach: int) -> np.ndarray:
+    """Over as many values before as after each one, so that it does not lag."""
+    places, totals = np.arange(len(values)), np.concatenate([[0], np.cumsum(values)])
+    reaches = np.minimum(reach, np.minimum(places, places[::-1]))
+    return (totals[places + reaches + 1] - totals[places - reaches]) / (2 * reaches + 1)
 
 
 def plot_group(axes: Axes, curves: Sequence[Curve], label: str, number: int, smooth: bool = False) -> None:
-    """One run as a line; several as the mean of those that reach each point, in a band from lowest to highest."""
+    """One run as a line. Several as thin lines, and where all have reached as their mean, in a band."""
     curves = [curve for curve in curves if len(curve[0])]
     line: dict[str, Any] = {"color": colour(number), "label": literal(label), "linewidth": 1.8}
+    thin: dict[str, Any] = {"color": colour(number), "alpha": 0.35, "linewidth": 0.8}
     if smooth:
-        for x, y in curves:
-            axes.plot(x, y, color=colour(number), alpha=0.25, linewidth=0.8)
-        curves = [(x, running_mean(y, max(len(y) // 20, 3))) for x, y in curves]
+        for x, y in curves if len(curves) == 1 else ():
+            axes.plot(x, y, **thin)
+        curves = [(x, running_mean(y, max(len(y) // 30, 2))) for x, y in curves]
     if len(curves) == 1:
-        axes.plot(*curves[0], marker="o" if len(curves[0][0]) < 30 else None, markersize=3.5, **line)
+        axes.plot(*curves[0], marker="o" if len(curves[0][0]) < 30 and not smooth else None, markersize=3.5, **line)
     elif curves:
-        grid = np.linspace(min(x[0] for x, _ in curves), max(x[-1] for x, _ in curves), 300)
-        values = np.ma.masked_invalid([np.interp(grid, x, y, left=np.nan, right=np.nan) for x, y in curves])
-        axes.fill_between(grid, values.min(0), values.max(0), color=colour(number), alpha=0.15, linewidth=0)
+        for x, y in curves:
+            axes.plot(x, y, marker="." if len(x) < 30 and not smooth else None, markersize=4, **thin)
+        first, last = max(x[0] for x, _ in curves), min(x[-1] for x, _ in curves)
+        grid = np.linspace(first, last, 300 * (first <= last))
+        values = np.array([np.interp(grid, x, y) for x, y in curves])
+        axes.fill_between(grid, values.min(0), values.max(0), color=colour(number), alpha=0.12, linewidth=0)
         axes.plot(grid, values.mean(0), **line)
-        for x, y in curves if not smooth else ():
-            axes.plot(x, y, ".", color=colour(number), markersize=4 if len(x) < 30 else 0)
+
+
+def mark_caps(axes: Axes, caps: Iterable[float]) -> None:
+    for cap in caps:
+        axes.axhline(cap, color="#5f6b76", linewidth=0.8, linestyle="--", zorder=1)
+        place: dict[str, Any] = {"xycoords": axes.get_yaxis_transform(), "textcoords": "offset points"}
+        axes.annotate(f"games stop at {cap:,g}", (0, cap), (4, 3), color="#5f6b76", fontsize=8, **place)
+        axes.set_ylim(top=max(axes.get_ylim()[1], 1.1 * cap))
+
+
+def add_title(figure: Figure, title: str) -> None:
+    figure.suptitle(
+        literal(textwrap.shorten(title, 60, placeholder="...")), x=0.01, ha="left", fontsize=11, weight="bold"
+    )
 
 
 def flap_map(policy: Policy, level: Level) -> Figure:
@@ -90,7 +109,7 @@ def flap_map(policy: Policy, level: Level) -> Figure:
     engine = FlappyEngine(level, len(distances) * len(heights), np.random.SeedSequence(0))
     ys, ahead = (grid.ravel() for grid in np.meshgrid(heights, distances, indexing="ij"))
     xs = ahead + rules.bird_x(level.floats) - rules.PIPE_WIDTH / 2
-    figure = Figure((5.6, 3.4), dpi=130, layout="constrained")
+    figure = Figure((5.6, 3.7), dpi=130, layout="constrained")
     for axes, velocity in zip(figure.subplots(1, 3, sharey=True), (-6, 0, 8), strict=True):
         columns = [*level, ys, velocity, rules.GLIDING, xs, xs + level.width / 2, xs + level.width, top, top, top]
         engine.place(np.ones(len(ys), np.bool_), np.column_stack(np.broadcast_arrays(*columns)))
@@ -113,7 +132,7 @@ def flap_map(policy: Policy, level: Level) -> Figure:
     figure.supxlabel("pixels to the end of the pipe", fontsize=10)
     figure.supylabel("y of the bird's middle", fontsize=10)
     keys = [Patch(color=shade, label=name) for name, shade in (("flaps", _FLAP), ("glides", _GLIDE), ("pipe", _PIPE))]
-    figure.legend(handles=keys, loc="outside upper center", ncols=3, frameon=False, fontsize=9)
+    figure.legend(handles=keys, loc="outside right center", frameon=False, fontsize=9, handlelength=1)
     return figure
 
 
@@ -122,7 +141,7 @@ def heat_map(points: Sequence[dict[str, Any]], means: Sequence[float]) -> Figure
     names = list(points[0])
     ticks = [list(dict.fromkeys(literal(str(point[name])) for point in points)) for name in names]
     grid = np.reshape(means, (-1, len(ticks[-1])))
-    size = (max(2.4 + 0.75 * grid.shape[1], 4.5), 1.3 + 0.55 * len(grid))
+    size = (max(2.4 + 0.75 * grid.shape[1], 4.5), 1.6 + 0.55 * len(grid))
     figure, axes = new_chart(names[-1], names[0] if len(names) > 1 else "", size)
     image = axes.imshow(grid, "viridis", aspect="auto", origin="lower", vmin=min(grid.min(), 0))
     axes.grid(False)
@@ -130,8 +149,8 @@ def heat_map(points: Sequence[dict[str, Any]], means: Sequence[float]) -> Figure
     axes.set_yticks(range(len(grid)), ticks[0] if len(names) > 1 else [""])
     for (row, column), mean in np.ndenumerate(grid):
         ink = "black" if np.asarray(image.norm(mean)) > 0.6 else "white"
-        axes.text(
-            column, row, f"{mean:,.0f}" if abs(mean) >= 100 else f"{mean:.1f}", ha="center", va="center", color=ink
-        )
+        shown = f"{mean:,.0f}" if abs(mean) >= 100 else f"{mean:.3g}"
+        axes.text(column, row, shown, ha="center", va="center", color=ink)
     figure.colorbar(image, label="mean score")
+    add_title(figure, "Mean greedy score")
     return figure

@@ -16,7 +16,7 @@ COMMANDS = {
     "solve": "Say whether a level can be survived for ever, and find the narrowest gap that can",
     "sweep": "Search settings over several seeds, and rank them",
     "watch": "See a policy play, in a window or as a GIF or MP4",
-    "report": "Chart one or more runs in a single HTML page",
+    "report": "Chart runs or a sweep in a single HTML page",
     "export": "Write a policy as ONNX",
 }
 
@@ -29,13 +29,13 @@ def main() -> NoReturn:
     if sys.argv[1:2] == ["sweep"]:
         from distributed.stopping import run_as_process
 
-        run_as_process(lambda _: run(sys.argv[1:]))
+        run_as_process(lambda _: run(sys.argv[1:]), ["flappy", *sys.argv[1:]])
     escape_what_cannot_be_shown()
     try:
         status = run(sys.argv[1:])
         sys.stdout.flush()
     except FlappyError as error:
-        status = report(error)
+        status = report(error, ["flappy", *sys.argv[1:]])
     except KeyboardInterrupt:
         status = 128 + signal.SIGINT
     except BrokenPipeError:

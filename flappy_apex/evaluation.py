@@ -11,6 +11,7 @@ import numpy as np
 from actors.games.catalog import make_engine, make_task, protocol
 from actors.games.level import Course, Level
 from actors.games.settings import GameSettings
+from actors.games.trust import remember_named, require_named
 from actors.scoring import play_games
 from distributed.layering import build
 from flappy_core.errors import InputError
@@ -69,7 +70,9 @@ def prepare(
         if clash := [name for name in changes if name in Level._fields]:
             raise InputError(f"a course has its own level, so leave out {', '.join(clash)}")
         changes = changes | course.level._asdict()
-    task = make_task(game := game_of(policy, changes))
+    game = game_of(policy, changes)
+    (remember_named if "env" in changes else require_named)(game.env)
+    task = make_task(game)
     if (task.observation_size, task.actions) != (policy.layers[0].inputs, policy.actions):
         raise InputError(
             f"the policy takes {policy.layers[0].inputs} values to one of {policy.actions} actions, "

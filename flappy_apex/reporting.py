@@ -1,4 +1,4 @@
-"""One self-contained HTML page about one or more runs."""
+"""One self-contained HTML page about one or more runs, or a sweep."""
 
 import base64
 import html
@@ -10,13 +10,13 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from actors.games.level import Level
+from distributed.display import best_score
 from flappy_apex import charts
-from flappy_apex.run_records import Record, group_by_settings
+from flappy_apex.run_records import Groups, Record
 from flappy_core.errors import printable
 
-Groups = dict[str, list[Record]]
-
 _MOST_MAPS = 6
+_LEAST_CHECKS = 5  # fewer make no curve, and the table has the verdict
 _X_LABELS = {
     "training_seconds": "seconds of training",
     "steps": "steps played",
@@ -50,7 +50,6 @@ _STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; color: #1d2733; background: #f4f6f8 }
 body { max-width: 1180px; margin: auto; padding: 24px }
 h1 { font-size: 26px; margin: 0 0 16px; overflow-wrap: anywhere }
-h2 { font-size: 16px; margin: 0 0 6px; overflow-wrap: anywhere }
 section, .runs { background: white; border: 1px solid #dde2e8; border-radius: 8px; padding: 14px 16px }
 .runs { overflow-x: auto; margin-bottom: 16px } img { width: 100% }
 main { display: grid; grid-template-columns: repeat(auto-fill, minmax(min(460px, 100%), 1fr)); gap: 16px }
@@ -65,9 +64,11 @@ class Chart(NamedTuple):
     png: bytes
 
 
-def draw_charts(records: list[Record]) -> list[Chart]:
-    groups, drawn = group_by_settings(records), []
-    for name, title, figure in (*_curves(groups), *_exploration(groups), *_learner_time(groups), *_maps(groups)):
+def draw_charts(groups: Groups, as_trials: bool = False) -> list[Chart]:
+    drawn = []
+    makers = (_trial_scores, _curves, _maps) if as_trials else (_curves, _exploration, _learner_time, _maps)
+    for name, title, figure in (chart for maker in makers for chart in maker(groups)):
+        charts.add_title(figure, title)
         figure.savefig(buffer := io.BytesIO(), format="png")
         drawn.append(Chart(name, title, buffer.getvalue()))
     return drawn
@@ -82,12 +83,31 @@ def _finish(figure: Figure, groups: Groups) -> bool:
 
 
 def _curves(groups: Groups) -> Iterator[tuple[str, str, Figure]]:
+    records = [record for members in groups.values() for record in members]
     for name, title, x, y, label, smooth in _CURVES:
         figure, axes = charts.new_chart(_X_LABELS[x], label)
+        if y == "proof_crashes" and all(len(record.series(x, y)[0]) < _LEAST_CHECKS for record in records):
+            continue
         for number, (group, members) in enumerate(groups.items()):
             charts.plot_group(axes, [record.series(x, y) for record in members], group, number, smooth)
         if _finish(figure, groups):
+            if y == "score":
+                charts.mark_caps(axes, {cap for record in records for cap in record.series(x, "score_cap")[1]})
             yield name, title, figure
+
+
+def _trial_scores(groups: Groups) -> Iterator[tuple[str, str, Figure]]:
+    for name, title, field, label in (
+        ("trial-scores", "Final score of each trial", "score", "mean greedy score"),
+        ("trial-seconds", "Length of each trial", "seconds", "seconds of training"),
+    ):
+        figure, axes = charts.new_chart(label, "")
+        for number, members in enumerate(groups.values()):
+            values = [record.summary[field] for record in members if record.summary["outcome"] != "failed"]
+            axes.plot(values, [number] * len(values), "o", color=charts.colour(number), alpha=0.6)
+        axes.set_yticks(range(len(groups)), [charts.literal(group) for group in groups], fontsize=8)
+        axes.set_ylim(len(groups) - 0.5, -0.5)
+        yield name, title, figure
 
 
 def _exploration(groups: Groups) -> Iterator[tuple[str, str, Figure]]:
@@ -124,8 +144,8 @@ def _learner_time(groups: Groups) -> Iterator[tuple[str, str, Figure]]:
         left += shares
     for place, group in zip(places, groups, strict=True):
         axes.text(0, place - 0.28, charts.literal(group), va="bottom", fontsize=9, clip_on=True)
-    axes.set(yticks=[], xlim=(0, 100), ylim=(max(len(groups), 2) - 0.5, -0.7))
-    figure.legend(loc="outside upper center", ncols=4, frameon=False, fontsize=9)
+    axes.set(yticks=[], xlim=(0, 100), ylim=(len(groups) - 0.5, -0.7))
+    figure.legend(loc="outside lower center", ncols=4, frameon=False, fontsize=9)
     if left.any():
         yield "learner-time", "Where the learner's time went", figure
 
@@ -156,7 +176,7 @@ def _table_row(record: Record) -> dict[str, object]:
         "Game": summary["env"],
         "Seed": summary["seed"],
         "Outcome": summary["outcome"] + (f": {summary['reason']}" if summary["outcome"] == "failed" else ""),
-        "Best score": "-" if summary["best_score"] is None else f"{summary['best_score']:,.1f}",
+        "Best score": best_score(summary),
         "Proof": _verdict(summary),
         "Seconds": f"{summary['wall_seconds']:,.1f}",
         "Updates": f"{summary['updates']:,}",
@@ -165,19 +185,24 @@ def _table_row(record: Record) -> dict[str, object]:
     }
 
 
-def page(records: list[Record], drawn: list[Chart]) -> str:
-    title = _text(records[0].name if len(records) == 1 else f"{len(records)} runs")
+def runs_table(records: list[Record]) -> list[list[Any]]:
     rows = [_table_row(record) for record in records]
-    head = "".join(f"<th>{name}</th>" for name in rows[0])
-    body = "".join(f"<tr>{''.join(f'<td>{_text(cell)}</td>' for cell in row.values())}</tr>" for row in rows)
+    return [list(rows[0]), *(list(row.values()) for row in rows)]
+
+
+def page(subject: str, table: list[list[Any]], drawn: list[Chart], remark: str = "") -> str:
+    """`table` has its heading first."""
+    title, (heading, *rows) = _text(subject), table
+    head = "".join(f"<th>{_text(name)}</th>" for name in heading)
+    body = "".join(f"<tr>{''.join(f'<td>{_text(cell)}</td>' for cell in row)}</tr>" for row in rows)
     sections = "\n".join(
-        f'<section><h2>{_text(chart.title)}</h2><img alt="{_text(chart.title)}" '
+        f'<section><img alt="{_text(chart.title)}" '
         f'src="data:image/png;base64,{base64.b64encode(chart.png).decode()}"></section>'
         for chart in drawn
     )
     return (
         '<!doctype html>\n<html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">\n'
         f"<title>flappy-apex: {title}</title><style>{_STYLE}</style>\n<h1>flappy-apex: {title}</h1>\n"
-        f'<div class="runs"><table><tr>{head}</tr>{body}</table></div>\n'
+        f'<div class="runs"><table><tr>{head}</tr>{body}</table>{_text(remark)}</div>\n'
         f"<main>{sections or '<section>No metrics yet.</section>'}</main></html>\n"
     )

@@ -6,6 +6,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ from distributed import training
 from distributed.display import Display, for_stdout
 from distributed.layering import flatten
 from distributed.settings import Settings
-from distributed.settings_file import read_settings
+from distributed.settings_file import with_config
 from distributed.stopping import Stop
 from flappy_apex.evaluation import named_env
 from flappy_core.policy import Policy, load_policy
@@ -55,14 +56,13 @@ def train(
     override `settings`, which overrides the file `config`. Inside an open Ray session it uses that session and leaves
     it running. Raises `InputError` for bad settings and `FlappyError` for a failed run; Ctrl-C saves first.
     """
-    given = {} if config is None else read_settings(config)
-    given |= {} if settings is None else flatten(settings.model_dump(exclude_unset=True))
+    given = {} if settings is None else flatten(settings.model_dump(exclude_unset=True))
     given |= flatten({name: os.fspath(v) if isinstance(v, os.PathLike) else v for name, v in named_env(values).items()})
-    stop = Stop()
+    given, stop = with_config(config, given), Stop()
     with _saving_on_ctrl_c(stop):
         display = Display() if quiet else for_stdout()
         path, summary = training.train(given, None if resume is None else os.fspath(resume), display, stop)
-    if summary["outcome"] == "interrupted":
+    if stop.signal is not None:
         raise KeyboardInterrupt
     return Run(path.absolute(), summary["outcome"], summary["best_score"], summary)
 
@@ -74,9 +74,10 @@ def _saving_on_ctrl_c(stop: Stop) -> Iterator[None]:
         return
 
     def interrupted(number: int, _: Any) -> None:
-        if stop.signal is not None:
+        if stop.signal is not None or not stop.last_words:  # a second one, or nothing has been started
             raise KeyboardInterrupt
         stop.request(number)
+        stop.enforce(partial(signal.pthread_kill, threading.get_ident(), signal.SIGINT))
 
     # Ray replaces the handler of SIGTERM, so that one is put back too.
     before = {
@@ -86,5 +87,6 @@ def _saving_on_ctrl_c(stop: Stop) -> Iterator[None]:
     try:
         yield
     finally:
+        stop.finished.set()
         for number, handler in before.items():
             signal.signal(number, handler if handler is not None else signal.SIG_DFL)

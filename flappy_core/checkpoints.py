@@ -20,6 +20,12 @@ def numbered(folder: Path) -> list[Path]:
     return sorted((path for path in folder.glob("[0-9]*") if path.name.isdecimal()), key=lambda path: int(path.name))
 
 
+def damaged_numbers(folder: Path) -> set[int]:
+    """Of the checkpoints that were set aside. No later one takes such a number, which a mirror may still have."""
+    names = (path.name.removeprefix("damaged-") for path in folder.glob("damaged-*"))
+    return {int(name) for name in names if name.isdecimal()}
+
+
 def _part_file(checkpoint: Path, shard: int, part: int) -> Path:
     return checkpoint / f"replay-{shard:d}-{part:d}.msgpack"
 
@@ -41,8 +47,9 @@ class CheckpointWriter:
         parts = sorted(self._parts, key=lambda key: key[::-1])
         CHECKPOINT_FORMAT.write(self._draft / STATE_FILE, pack({"state": state, "parts": parts}))
         earlier = numbered(self._folder)
+        last = max([0, *(int(path.name) for path in earlier), *damaged_numbers(self._folder)])
         _sync(self._draft)
-        self._draft.rename(self._folder / f"{int(earlier[-1].name) + 1 if earlier else 1:06d}")
+        self._draft.rename(self._folder / f"{last + 1:06d}")
         _sync(self._folder)
         for old in earlier[: max(len(earlier) + 1 - self._keep, 0)]:
             old.rename(self._draft)  # so that a kill cannot leave half a checkpoint under its own name
@@ -102,4 +109,4 @@ def newest_checkpoint(folder: Path, notify: Callable[[str], None]) -> Checkpoint
         return checkpoint
     if damaged:
         raise InputError(f"no checkpoint is whole: {next(iter(damaged.values()))}")
-    raise InputError(f"nothing to resume: {folder.parent} has no checkpoint")
+    raise InputError(f"nothing to resume: the checkpoints of {folder.parent} are gone. Start a new run elsewhere.")

@@ -1,7 +1,9 @@
 """The failures that users see as one line, with no traceback."""
 
 import io
+import shlex
 import sys
+from collections.abc import Sequence
 from contextlib import suppress
 
 
@@ -15,6 +17,18 @@ class InputError(FlappyError, ValueError):
     """A setting, file or folder that the user has to correct."""
 
     exit_status = 2
+
+
+class UnnamedCodeError(InputError):
+    """A stored file asks for code that the user has not named."""
+
+    def __init__(self, module: str, env: str) -> None:
+        super().__init__(module, env)
+        self.env = env
+        self.problem = f"this would run the module {module}, which a stored file names. If you trust that code"
+
+    def __str__(self) -> str:
+        return f"{self.problem}, pass env={self.env!r}"
 
 
 class DivergedError(FlappyError):
@@ -32,8 +46,11 @@ def escape_what_cannot_be_shown() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")
 
 
-def report(error: FlappyError) -> int:
-    """Tell the user, and give the exit status."""
+def report(error: FlappyError, command: Sequence[str]) -> int:
+    """Tell the user what went wrong with the command that they typed, and give the exit status."""
+    message = str(error)
+    if isinstance(error, UnnamedCodeError):
+        message = f"{error.problem}, run: {shlex.join([*command, '--env', error.env])}"
     with suppress(OSError):
-        print(f"error: {printable(error)}", file=sys.stderr)
+        print(f"error: {printable(message)}", file=sys.stderr)
     return error.exit_status

@@ -49,7 +49,7 @@ class Format:
 
     def write(self, path: Path, body: bytes) -> None:
         header = {"format": f"flappy-apex {self.name}", "version": self.version}
-        write_atomically(path, pack(header | {"sha256": hashlib.sha256(body).hexdigest(), "body": body}))
+        write_atomically(path, pack(header | {"sha256": _checksum(self.version, body), "body": body}))
 
     def read(self, path: Path) -> bytes:
         signature = pack("format") + pack(f"flappy-apex {self.name}")
@@ -58,12 +58,15 @@ class Format:
             if file.read(1 + len(signature))[1:] != signature:
                 raise InputError(f"{path} is not a flappy-apex {self.name}")
             file.seek(0)
-            data = file.read()
+            return self.decode(file.read(), path)
+
+    def decode(self, data: bytes, path: Path | str) -> bytes:
         try:
             envelope: Any = unpack(data)
-            version = envelope["version"]
-            newer = version > self.version
-            whole = newer or hashlib.sha256(envelope["body"]).hexdigest() == envelope["sha256"]
+            version, checksum, body = envelope["version"], envelope.get("sha256"), envelope.get("body", b"")
+            written_as = next((n for n in range(1, self.version + 1) if _checksum(n, body) == checksum), None)
+            newer = version > self.version and written_as is None
+            whole = version == written_as and envelope["format"] == f"flappy-apex {self.name}"
         except (InputError, KeyError, TypeError):
             raise InputError(f"{path} is cut short or damaged") from None
         if newer:
@@ -73,4 +76,11 @@ class Format:
             )
         if not whole:
             raise InputError(f"{path} is damaged: its checksum does not match")
-        return envelope["body"]
+        return body
+
+
+def _checksum(version: int, body: bytes) -> str:
+    """Each version's differs, so that a damaged version number cannot pass for a later release's."""
+    digest = hashlib.sha256(b"" if version == 1 else pack(version))
+    digest.update(body)
+    return digest.hexdigest()

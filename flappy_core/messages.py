@@ -1,7 +1,7 @@
 """What the roles send each other, as msgpack, and the small reports that they give the coordinator."""
 
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 
@@ -115,14 +115,12 @@ class LearnReport:
 class Questions:
     """What the evaluator is asked about one policy."""
 
-    score: bool = True
-    """Without it, long games are played out only while they can still meet a target."""
+    purpose: Literal["rank", "check", "report"]
+    """Score it in the games that all policies play, check it for crashes, or score it in games that picked nothing."""
+    cap: float | None = None
+    """The score at which the games that rank it stop."""
     target: float | None = None
-    """A mean score that, met in a second set of games too, counts as solved."""
-    prove_from: float | None = None
-    """Check for crashes, unless the policy was scored below this."""
-    held_out: bool = False
-    """Use games that play no part in picking a policy."""
+    """A mean score that, met in two sets of whole games, counts as solved."""
 
 
 @dataclass(frozen=True)
@@ -130,7 +128,7 @@ class Exam:
     """The evaluator's answers."""
 
     updates: int
-    scores: dict[str, Any] | None = None
+    scores: dict[str, Any] = field(default_factory=dict)
     solved: bool = False
     proof: dict[str, Any] | None = None
     starts: bytes = b""

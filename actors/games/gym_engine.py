@@ -1,5 +1,6 @@
 """Any Gymnasium environment with discrete actions and vector or discrete observations."""
 
+import importlib.util
 import sys
 import warnings
 from collections.abc import Callable
@@ -17,7 +18,7 @@ from gymnasium.vector import AutoresetMode
 from actors.games.engine import Engine, Step
 from actors.games.features import one_hot, standardised
 from actors.games.settings import GameSettings
-from flappy_core.errors import InputError
+from flappy_core.errors import FlappyError, InputError
 from flappy_core.task import Task
 
 _FACTORIES = "factory"
@@ -39,7 +40,8 @@ def find_spec(env: str) -> EnvSpec:
         raise InputError(f"{env} was made by a Python function. Pass that function as env= through the Python API.")
     try:
         if module and name not in gymnasium.registry:
-            sys.path += [""] * ("" not in sys.path)  # `python -m` looks in the current folder, and `flappy` should too
+            if not importlib.util.find_spec(module.partition(".")[0]):
+                sys.path.append("")  # `python -m` looks in the current folder, and `flappy` should too
             import_module(module)
         return gymnasium.spec(name)
     except (gymnasium.error.Error, ImportError, ValueError, TypeError) as error:
@@ -48,7 +50,7 @@ def find_spec(env: str) -> EnvSpec:
 
 class GymEngine(Engine):
     def __init__(self, game: GameSettings, games: int, seed: np.random.SeedSequence) -> None:
-        spec = find_spec(game.env)
+        self._name, spec = game.env, find_spec(game.env)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             if spec.vector_entry_point and not spec.additional_wrappers:
@@ -67,17 +69,26 @@ class GymEngine(Engine):
 
     def _show(self, observations: Any) -> None:
         array = np.stack(observations, axis=1) if isinstance(observations, tuple) else observations
-        self.observations = np.array(array, np.float32).reshape(self.envs.num_envs, -1)
+        self.observations = self._finite(array, "an observation").reshape(self.envs.num_envs, -1)
+
+    def _finite(self, values: Any, what: str) -> np.ndarray:
+        with np.errstate(over="ignore"):
+            array = np.array(values, np.float32)
+        if not (finite := np.isfinite(array)).all():
+            value = np.asarray(values)[~finite].flat[0]
+            raise FlappyError(f"{self._name} gave {what} of {value}, which is NaN or infinite as a float32")
+        return array
 
     def step(self, actions: np.ndarray) -> Step:
         observations, rewards, crashed, timed_out, info = self.envs.step(actions + self.actions.start)
         self._show(observations)
+        rewards = self._finite(rewards, "a reward")
         idle, self._ended = self._ended if self._mode is AutoresetMode.NEXT_STEP else None, crashed | timed_out
         if self._mode is AutoresetMode.SAME_STEP:
             self._after_reset = self.observations.copy()
             for game in np.flatnonzero(self._ended):
                 self.observations[game] = np.ravel(info["final_obs"][game])
-        return Step(np.asarray(rewards, np.float32), np.array(crashed, np.bool_), np.array(timed_out, np.bool_), idle)
+        return Step(rewards, np.array(crashed, np.bool_), np.array(timed_out, np.bool_), idle)
 
     def reset(self, games: np.ndarray) -> None:
         """An environment that resets itself cannot be made to; an episode cut short here then simply goes on."""
@@ -134,8 +145,8 @@ def gym_task(game: GameSettings) -> Task:
             with closing(spec.entry_point(**game.env_kwargs)) as made:  # type: ignore[operator, misc]
                 own = made.spec or spec
                 spec.reward_threshold, spec.max_episode_steps = own.reward_threshold, own.max_episode_steps
-    except InputError:
-        raise
+    except FlappyError as error:
+        raise InputError(str(error)) from error.__cause__
     except Exception as error:
         raise InputError(
             f"cannot play {game.env}: {type(error).__name__}: {str(error).splitlines()[0] if str(error) else ''}"
@@ -150,6 +161,4 @@ def _random_play(engine: GymEngine) -> np.ndarray:
         step = engine.step(rng.integers(engine.actions.n, size=_PROBE_GAMES))
         if (ended := step.crashed | step.timed_out).any():
             engine.reset(ended)
-    if not np.isfinite(seen).all():
-        raise ValueError("an observation is NaN or infinite")
     return np.concatenate(seen)

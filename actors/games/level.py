@@ -96,7 +96,7 @@ class Course:
     @classmethod
     def load(cls, path: Path | str) -> Self:
         with reading(path):
-            text = Path(path).read_text("utf-8-sig")
+            text = Path(path).expanduser().read_text("utf-8-sig")
         try:
             fields = json.loads(text)
             level = Level(*(fields[name] for name in Level._fields)).checked()

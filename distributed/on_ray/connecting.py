@@ -4,10 +4,11 @@ import logging
 import os
 import site
 import socket
+import sys
 import tempfile
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, chdir, contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -57,9 +58,10 @@ def connect(cleanup: ExitStack, address: str | None, env: str, owns_process: boo
         started_here = ray._private.worker._global_node is not None and ray._private.worker._global_node.is_head()
         return Session(started_here, None)
     cleanup.enter_context(environment(**_QUIET, **({} if address else _LOCAL)))
-    return (
-        Session(False, _join(cleanup, address, env)) if address else Session(True, _start_local(cleanup, owns_process))
-    )
+    scratch = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="flappy-", ignore_cleanup_errors=True)))
+    if address:
+        return Session(False, _join(cleanup, address, env, scratch))
+    return Session(True, _start_local(cleanup, owns_process, scratch))
 
 
 @contextmanager
@@ -93,17 +95,28 @@ def _init(**options: Any) -> str | None:
     return f"http://{context.dashboard_url}" if context.dashboard_url else None
 
 
-def _start_local(cleanup: ExitStack, owns_process: bool) -> str | None:
+@contextmanager
+def _out_of_the_current_folder(empty: Path) -> Iterator[None]:
+    """Ray's processes import from the folder that it starts in. Unless this one does too, its code is not ours."""
+    here = os.getcwd()
+    if here in map(os.path.realpath, sys.path):
+        yield
+        return
+    search = [os.path.abspath(path) for path in os.environ.get("PYTHONPATH", "").split(os.pathsep) if path]
+    with environment(FLAPPY_FOLDER=here, PYTHONPATH=os.pathsep.join(search)), chdir(empty):
+        yield
+
+
+def _start_local(cleanup: ExitStack, owns_process: bool, home: Path) -> str | None:
     import ray
     from ray._private import ray_constants
 
     # Ray reads the loopback switch when it is imported, which the caller may already have done.
     cleanup.callback(setattr, ray_constants, "ENABLE_RAY_CLUSTER", ray_constants.ENABLE_RAY_CLUSTER)
     ray_constants.ENABLE_RAY_CLUSTER = False
-    home = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="flappy-", ignore_cleanup_errors=True)))
     if not owns_process:
         cleanup.callback(ray.shutdown)
-    with _stand_in_home(home):
+    with _stand_in_home(home), _out_of_the_current_folder(home):
         return _init(address="local")
 
 
@@ -122,7 +135,7 @@ def _stand_in_home(home: Path) -> Iterator[None]:
         yield
 
 
-def _join(cleanup: ExitStack, address: str, env: str) -> str | None:
+def _join(cleanup: ExitStack, address: str, env: str, scratch: Path) -> str | None:
     if "://" in address:
         raise InputError(
             f"address ({address}) must be auto or HOST:PORT. From outside a cluster, use `ray job submit`."
@@ -136,8 +149,9 @@ def _join(cleanup: ExitStack, address: str, env: str) -> str | None:
     import ray
 
     cleanup.callback(ray.shutdown)
+    modules = modules_to_ship(env)
     try:
-        with _no_logging():
-            return _init(address=address, runtime_env={"py_modules": modules_to_ship(env)})
+        with _no_logging(), _out_of_the_current_folder(scratch):
+            return _init(address=address, runtime_env={"py_modules": modules})
     except (ConnectionError, RuntimeError, ValueError, ray.exceptions.RayError) as error:
         raise InputError(f"cannot join the Ray cluster at {address}: {' '.join(str(error).split())}") from None

@@ -29,7 +29,7 @@ def fingerprint() -> str:
 
 
 def settle_in(who: str, code: str) -> None:
-    """What a worker does first: check that it has the driver's code, and get back the home that Ray was kept from."""
+    """What a worker does first: check that it has the driver's code, and go back to the folders Ray was kept from."""
     if (found := fingerprint()) != code:
         raise FlappyError(
             f"{who} would run other code ({found}) than the driver ({code}). "
@@ -37,6 +37,8 @@ def settle_in(who: str, code: str) -> None:
         )
     if home := os.environ.get("FLAPPY_HOME"):
         os.environ["HOME"] = home
+    if folder := os.environ.get("FLAPPY_FOLDER"):
+        os.chdir(folder)
 
 
 def _is_dasks(path: Path, folder: Path) -> bool:

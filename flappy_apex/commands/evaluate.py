@@ -1,11 +1,11 @@
 """Score a policy in fresh greedy games, on the game that it was trained on unless flags change it."""
 
 from dataclasses import asdict
-from pathlib import Path
 from typing import Any
 
+from distributed.display import figure
 from distributed.flags import given_settings, whole
-from flappy_apex.commands.shared import LEVEL, emit, policy_parser, progress_bar, table, writing
+from flappy_apex.commands.shared import LEVEL, emit, policy_parser, progress_bar, table, user_path, writing
 from flappy_apex.evaluation import Scores, evaluate, game_of
 from flappy_core.errors import InputError
 from flappy_core.extras import require
@@ -22,7 +22,9 @@ def run(arguments: list[str]) -> int:
     parser.add_argument(
         "--grid", action="extend", nargs="+", default=[], metavar="NAME=A,B", help="Score every combination of these."
     )
-    parser.add_argument("--heat-map", type=Path, metavar="FILE", help="Draw a grid of one or two settings as a PNG.")
+    parser.add_argument(
+        "--heat-map", type=user_path, metavar="FILE", help="Draw a grid of one or two settings as a PNG."
+    )
     parser.add_settings(("engine", *LEVEL, "bar_probability", "max_height", "env", "env_kwargs"), show_defaults=False)
     options = parser.parse(arguments)
     if options.heat_map:
@@ -72,4 +74,4 @@ def _points(grid: list[str]) -> list[dict[str, Any]]:
 
 
 def _figures(scores: Scores) -> dict[str, str]:
-    return {name: f"{round(getattr(scores, name), 2):,.10g}" for name in ("mean", "std", "median", "min", "max")}
+    return {name: figure(getattr(scores, name)).removesuffix(".0") for name in ("mean", "std", "median", "min", "max")}

@@ -1,8 +1,6 @@
 """Write a policy as ONNX, from the game's raw observation to the action."""
 
-from pathlib import Path
-
-from flappy_apex.commands.shared import beside, emit, policy_parser, writing
+from flappy_apex.commands.shared import beside, emit, policy_parser, user_path, writing
 from flappy_core.errors import InputError
 from flappy_core.extras import require
 from flappy_core.policy import load_policy
@@ -10,7 +8,7 @@ from flappy_core.policy import load_policy
 
 def run(arguments: list[str]) -> int:
     parser = policy_parser("export", __doc__)
-    parser.add_argument("--out", type=Path, metavar="FILE", help="The .onnx file. [beside the policy]")
+    parser.add_argument("--out", type=user_path, metavar="FILE", help="The .onnx file. [beside the policy]")
     options = parser.parse(arguments)
     require("export", "exporting", "onnx")
     policy, path = load_policy(options.policy), options.out or beside(options.policy, "policy.onnx")

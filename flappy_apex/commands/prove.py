@@ -1,12 +1,11 @@
 """Check every state that a policy can reach, over every sequence of pipes. Exits with 0 only if it is proved."""
 
 import shlex
-from pathlib import Path
 
 from actors.proof.check import check
 from actors.settings import EvaluationSettings
 from distributed.flags import given_settings, whole
-from flappy_apex.commands.shared import LEVEL, beside, emit, policy_parser, progress_bar, writing
+from flappy_apex.commands.shared import LEVEL, beside, emit, policy_parser, progress_bar, user_path, writing
 from flappy_apex.evaluation import finish, game_of
 from flappy_core.policy import load_policy
 
@@ -17,7 +16,7 @@ def run(arguments: list[str]) -> int:
     parser.add_argument(
         "--max-states", type=whole(1), default=budget, metavar="N", help=f"Give up here. [{budget:.0e}]"
     )
-    parser.add_argument("--out", type=Path, metavar="FILE", help="Where a refutation goes. [beside the policy]")
+    parser.add_argument("--out", type=user_path, metavar="FILE", help="Where a refutation goes. [beside the policy]")
     parser.add_settings(LEVEL, show_defaults=False)
     options = parser.parse(arguments)
     policy = load_policy(options.policy)

@@ -1,6 +1,7 @@
 """The arguments and the output that the commands have in common."""
 
 import json
+import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -19,6 +20,11 @@ def policy_parser(command: str, description: str | None, prints_result: bool = T
     if prints_result:
         add_json(parser)
     return parser
+
+
+def user_path(text: str) -> Path:
+    """A shell leaves `~` alone inside quotes and after `=`."""
+    return Path(os.path.expanduser(text))
 
 
 def add_json(parser: Parser) -> None:

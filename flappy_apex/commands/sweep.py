@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from distributed.display import figure
 from distributed.flags import Parser, given_settings, whole
 from distributed.layering import fields
 from distributed.on_ray.tuning import run_trials
 from distributed.presets import Values
-from distributed.settings_file import read_settings
-from distributed.sweep_plan import Sweep, grid_points, random_point
+from distributed.settings_file import with_config
+from distributed.sweep_plan import Sweep, grid_points, random_point, ranking_table
 from flappy_apex.commands.shared import add_json, emit, note, table
 from flappy_core.errors import FlappyError, InputError
 from flappy_core.extras import require
@@ -42,7 +43,7 @@ def run(arguments: list[str]) -> int:
     def finished(name: str, result: dict[str, Any]) -> None:
         sweep.record(name, result)
         done.add(name)
-        ending = result.get("reason") or f"score {result['score']:,.1f} in {result['seconds']:.1f} s"
+        ending = result.get("reason") or f"score {figure(result['score'])} in {result['seconds']:.1f} s"
         note(f"[{len(done)}/{len(trials)}] point {name.replace('-', ' ')}: {result['outcome']}, {ending}")
 
     if waiting := {name: values for name, values in trials.items() if name not in done}:
@@ -54,35 +55,20 @@ def run(arguments: list[str]) -> int:
         raise FlappyError(f"every trial failed, for example: {next(iter(sweep.results().values()))['reason']}")
     best = sweep.write_best(ranking[0]["settings"])
     use = f"Use the best: flappy train --config {shlex.quote(str(best))}"
-    emit(options.json, {"ranking": ranking, "best": str(best)}, *_table(ranking), use)
+    emit(options.json, {"ranking": ranking, "best": str(best)}, *table(ranking_table(ranking)), use)
     return 0
 
 
 def _open(options: Namespace, given: Values) -> Sweep:
     if options.resume:
+        named = [given.pop("env")] if "env" in given else []
         if given or options.grid or options.random or options.config or options.sweep_dir:
-            raise InputError("a resumed sweep keeps its own plan, so give only --resume, and --address if needed")
-        return Sweep.reopen(options.resume)
+            raise InputError("a resumed sweep keeps its own plan, so give only --resume, with --address or --env")
+        return Sweep.reopen(options.resume, named)
     if not (options.grid or options.random):
         raise InputError("say what to search with --grid or --random, such as --grid actor.n_step=1,3,5")
     rng = np.random.default_rng(0)
     drawn = [random_point(options.random, rng) for _ in range(min(options.samples, 10**5 + 1) if options.random else 1)]
     points = [point | draw for point in grid_points(options.grid) for draw in drawn]
-    in_file = read_settings(options.config) | {"seed": None} if options.config else {}
-    return Sweep.create(options.sweep_dir, in_file | given, points, options.seeds)
-
-
-def _table(ranking: list[dict[str, Any]]) -> list[str]:
-    rows = [
-        [
-            rank,
-            row["point"],
-            *row["settings"].values(),
-            "-" if row["score"] is None else f"{row['score']:,.1f} +- {row['score_std']:,.1f}",
-            f"{row['reached']}/{row['seeds']}",
-            row["failed"],
-            f"{row['seconds']:.1f}",
-        ]
-        for rank, row in enumerate(ranking, 1)
-    ]
-    return table([["rank", "point", *ranking[0]["settings"], "score", "goal met", "failed", "seconds"], *rows])
+    base = with_config(options.config, {"seed": None} | given) if options.config else given
+    return Sweep.create(options.sweep_dir, base, points, options.seeds)

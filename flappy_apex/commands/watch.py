@@ -3,12 +3,11 @@
 import itertools
 import os
 from contextlib import closing, suppress
-from pathlib import Path
 
 from actors.games.drawing import frame_rate
 from actors.games.window import Window
 from distributed.flags import given_settings, whole
-from flappy_apex.commands.shared import LEVEL, emit, policy_parser, writing
+from flappy_apex.commands.shared import LEVEL, emit, policy_parser, user_path, writing
 from flappy_apex.evaluation import prepare
 from flappy_apex.watching import Film, film, save_gif, save_mp4
 from flappy_core.errors import InputError
@@ -21,14 +20,16 @@ _LONGEST_GIF = 120  # seconds; its frames are all held in memory
 
 def run(arguments: list[str]) -> int:
     parser = policy_parser("watch", __doc__, prints_result=False)
-    parser.add_argument("--out", type=Path, metavar="FILE", help="Write a .gif or .mp4 instead of opening a window.")
+    parser.add_argument(
+        "--out", type=user_path, metavar="FILE", help="Write a .gif or .mp4 instead of opening a window."
+    )
     parser.add_argument("--seconds", type=whole(1), metavar="N", help="Length. [10 for a file, or to a course's crash]")
     parser.add_argument("--seed", type=whole(0), default=0, metavar="N", help="Seed of the games. [0]")
     parser.add_argument("--course", metavar="FILE", help="Replay a scripted course, such as a refutation.")
     parser.add_argument("--q-values", action="store_true", help="Show each action's Q-value.")
     parser.add_argument("--no-score", action="store_true", help="Hide the score.")
     parser.add_argument("--play", action="store_true", help="Play the same pipes beside the agent, with the space bar.")
-    parser.add_settings(LEVEL, show_defaults=False)
+    parser.add_settings((*LEVEL, "env"), show_defaults=False)
     options = parser.parse(arguments)
     policy, game, course = prepare(options.policy, given_settings(options), options.course)
     if options.play and (options.out or game.kind == "gymnasium"):

@@ -1,6 +1,7 @@
+from dataclasses import replace
+
 import pytest
 
-from actors import scoring
 from actors.evaluator import Evaluator
 from actors.games.settings import GameSettings
 from actors.scoring import play_games
@@ -8,7 +9,7 @@ from actors.settings import EvaluationSettings
 from flappy_apex.evaluation import finish
 from flappy_core.messages import Questions
 from flappy_core.policy import Layer, Policy
-from tests.support import CountingEngine, seed
+from tests.support import CountingEngine, random_policy, seed
 
 
 def test_each_game_counts_once_up_to_its_limit():
@@ -26,11 +27,10 @@ def test_each_game_counts_once_up_to_its_limit():
     assert finish(play_games(policy, CountingEngine([1, 3, 50]), max_score=None, max_steps=4))["max"] == 10
 
 
-@pytest.mark.parametrize(("needed", "best"), [(1505, 3000), (1506, 2048)])
+@pytest.mark.parametrize(("needed", "best"), [(1505, 3000), (1506, 32)])
 def test_long_games_stop_once_the_needed_mean_is_out_of_reach(needed, best):
     policy, engine = Policy((Layer.of([[0, 0, 0], [0, 0, 1]]),)), CountingEngine([10, 10**6], lambda t: 1 + 0 * t)
-    scores = finish(play_games(policy, engine, 3000, None, needed))
-    assert (scores["max"], "cut_short" in scores) == (best, best < 3000)
+    assert finish(play_games(policy, engine, 3000, None, needed))["max"] == best
 
 
 def examine(policy, pipe_gap, questions):
@@ -41,16 +41,25 @@ def examine(policy, pipe_gap, questions):
     return exam
 
 
-def test_games_that_were_cut_short_give_no_score(proved_run, monkeypatch):
-    monkeypatch.setattr(scoring, "_PATIENCE", 0)
-    quick = Questions(score=False, target=990)
-    assert examine(proved_run.policy, 70, quick).scores is None
-    assert examine(proved_run.policy, 70, Questions(target=990)).scores["mean"] < 990
-    assert examine(proved_run.policy, 100, quick).solved
+def test_short_games_give_a_score_and_whole_ones_decide_the_target(proved_run):
+    short = Questions("rank", cap=200, target=990)
+    easy, hard = (examine(proved_run.policy, gap, short) for gap in (100, 70))
+    assert (easy.scores["mean"], easy.solved) == (200, True)
+    assert 0 < hard.scores["mean"] < 200 and not hard.solved
 
 
-def test_the_final_score_comes_from_other_games_than_the_pick(proved_run):
-    def scores(questions):
-        return examine(proved_run.policy, 70, questions).scores
+def test_every_policy_is_ranked_in_the_same_games_and_reported_in_others(proved_run):
+    def scores(purpose, updates):
+        return examine(replace(proved_run.policy, updates=updates), 70, Questions(purpose)).scores
 
-    assert scores(Questions()) == scores(Questions()) != scores(Questions(held_out=True))
+    assert scores("rank", 1) == scores("rank", 2) != scores("report", 1)
+
+
+@pytest.mark.parametrize(("means", "solved"), [([9, 10, 10], True), ([9, 9], False), ([10, 9], False), ([7], False)])
+def test_hard_ranking_games_do_not_keep_a_policy_from_solving(monkeypatch, means, solved):
+    def scripted(*_):
+        yield 0.0
+        return {"mean": means.pop(0), "std": 10, "episodes": 100}
+
+    monkeypatch.setattr("actors.evaluator.play_games", scripted)
+    assert (examine(random_policy(), 100, Questions("rank", target=10)).solved, means) == (solved, [])

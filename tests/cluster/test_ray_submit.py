@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import site
 import sys
@@ -12,6 +13,7 @@ from pathlib import Path
 import pytest
 import yaml
 
+from flappy_core.policy import load_policy
 from tests.support import ROOT, run
 
 pytestmark = pytest.mark.cluster
@@ -28,23 +30,24 @@ WORKER_PORTS = "--min-worker-port=21000 --max-worker-port=21999 --dashboard-agen
 SESSION = """
 set -ex
 cd checkout
-ray up --yes --no-config-cache ../cluster.yaml
+ray up --yes --no-config-cache cluster.yaml
 for _ in $(seq 60); do
-  ray exec ../cluster.yaml 'ray status' | grep '/4.0 CPU' && break
+  ray exec cluster.yaml 'ray status' | grep '/4.0 CPU' && break
   sleep 2
 done
 
 # This edit goes to the head only. Roles refuse to run any other code than the driver's, so it has to reach the worker.
 echo '# edited' >> actors/actor.py
-ray rsync-up ../cluster.yaml actors/actor.py '~/flappy-apex/actors/actor.py'
-ray submit ../cluster.yaml train.py -- --run-dir submitted --until score --seed 1
-ray rsync-down ../cluster.yaml '~/submitted' ../
+ray rsync-up cluster.yaml actors/actor.py '~/flappy-apex/actors/actor.py'
+script --quiet --return --command 'ray submit cluster.yaml train.py' ../terminal
+{bring_home}
+mkdir ../released && ray rsync-down cluster.yaml '~/runs' ../released
 
 ray job submit --address http://127.0.0.1:8265 --working-dir . -- \\
-  python train.py --run-dir {head}/job --actors 2 --until budget --max-updates 100
+  python train.py --actors 2 --until budget --max-updates 100 > ../job-output
 curl --silent --output /dev/null --write-out '%{{http_code}}' http://127.0.0.1:8265/api/jobs/ > ../without-token
 ss --listening --tcp --numeric --no-header 'sport = 8265' > ../dashboard-socket
-ray submit ../cluster.yaml train.py -- --actors 50 > ../too-many 2>&1 || true
+ray submit cluster.yaml train.py -- --actors 50 > ../too-many 2>&1 || true
 """
 
 
@@ -70,30 +73,40 @@ def folder():
 def test_ray_submit_trains_on_both_nodes(folder):
     ignored = shutil.ignore_patterns(".*", "runs", "__pycache__", "*.egg-info", "tests", "docs", "benchmarks")
     shutil.copytree(ROOT, folder / "checkout", ignore=ignored)
+    shutil.copy(ROOT / ".gitignore", folder / "checkout")
+    (folder / "checkout/runs/local").mkdir(parents=True)
+    (bring_home,) = re.findall(r"^\$ (ray rsync-down .*)", (ROOT / "docs/clusters.md").read_text(), re.MULTILINE)
+    assert bring_home in (ROOT / "cluster.yaml").read_text()
     for address in (HEAD, WORKER):
         make_home(folder / address, address)
     config = yaml.safe_load((ROOT / "deploy/ssh-cluster.yaml").read_text())
     config["provider"] |= {"head_ip": HEAD, "worker_ips": [WORKER]}
     config["auth"] = {"ssh_user": "root", "ssh_private_key": str(folder / "key")}
-    (folder / "cluster.yaml").write_text(yaml.dump(config))
+    (folder / "checkout/cluster.yaml").write_text(yaml.dump(config))
     (folder / "laptop").mkdir()
 
     namespaces = ["unshare", "--net", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc"]
-    session = [ROOT / "tests/cluster/two_nodes.sh", folder, "bash", "-c", SESSION.format(head=folder / HEAD)]
+    session = [ROOT / "tests/cluster/two_nodes.sh", folder, "bash", "-c", SESSION.format(bring_home=bring_home)]
     path = f"{Path(sys.executable).parent}:/usr/sbin:/usr/bin:/sbin:/bin"
     run(
         [*namespaces, *session],
         cwd=folder,
-        env={"HOME": str(folder / "laptop"), "PATH": path, "USER": "root", "LANG": "C.UTF-8"},
+        env={"HOME": str(folder / "laptop"), "PATH": path, "USER": "root", "LANG": "C.UTF-8", "TERM": "xterm"},
     )
 
-    summary = json.loads((folder / "submitted/summary.json").read_text())
+    (fetched,) = folder.glob("checkout/runs/*/summary.json")
+    summary = json.loads(fetched.read_text())
+    assert load_policy(fetched.parent).updates == summary["best_updates"]
+    assert (folder / "released/runs" / fetched.parent.name / "policy.msgpack").exists()
+    assert not (folder / HEAD / "flappy-apex/runs").exists()
+    assert "Best score" in (terminal := (folder / "terminal").read_text()) and "Traceback" not in terminal
     nodes = {name: worker["node"] for name, worker in summary["workers"].items()}
-    assert summary["outcome"] == "solved" and summary["best_score"] > 950
+    assert summary["outcome"] == "proved" and summary["best_score"] == 1000
     assert sorted(node for name, node in nodes.items() if name.startswith("actor")) == [HEAD, HEAD, WORKER, WORKER]
     assert (nodes["learner"], nodes["replay-0"], nodes["replay-1"]) == (HEAD, HEAD, WORKER)
     assert "# edited" not in (folder / WORKER / "flappy-apex/actors/actor.py").read_text()
-    assert json.loads((folder / HEAD / "job/summary.json").read_text())["updates"] == 100
+    job = Path(re.search(r"Training .* into (.*)", (folder / "job-output").read_text())[1])
+    assert job.parent == folder / HEAD / "runs" and json.loads((job / "summary.json").read_text())["updates"] == 100
     assert (folder / "without-token").read_text() == "401"
     assert (folder / "dashboard-socket").read_text().split()[3] == "127.0.0.1:8265"
     assert "50 actors need 50 CPUs, and the cluster has at most 4" in (folder / "too-many").read_text()

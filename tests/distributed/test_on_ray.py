@@ -12,6 +12,7 @@ import pytest
 import torch
 
 import flappy_apex
+from flappy_core.run_folder import RunFolder
 from tests.support import LAUNCH, TINY, alive, environment, flags, run, saved_state, summary_of, wait_until
 
 SMALL = TINY | {"serial": False, "actors": 2, "run_dir": "run", "evaluation.every": 200}
@@ -23,11 +24,13 @@ def test_the_default_command_proves_a_policy(tmp_path):
     summary = summary_of("run")
     assert (summary["outcome"], summary["restarts"], done.stderr) == ("proved", 0, "")
     assert re.fullmatch(
-        r"Training .*\nDashboard: http://127\.0\.0\.1:.*\n( +[\d.]+ s \|.*\n)+Proved (.*\n)+", done.stdout
+        r"Training .*\nDashboard: http://127\.0\.0\.1:.*\nLearning on .*\n( +[\d.]+ s \|.*\n)+Proved (.*\n)+",
+        done.stdout,
     )
     assert {"actor-0", "replay-0", "replay-1", "learner", "evaluator"} <= set(summary["workers"])
     assert len({worker["pid"] for worker in summary["workers"].values()}) == len(summary["workers"])
     assert summary["transitions_trained"] <= 4 * summary["transitions_inserted"]
+    assert sum("score" in row for row in RunFolder("run").read_metrics()) >= 6
     assert flappy_apex.evaluate("run", seed=123).mean == summary["best_score"] == 1000
 
 

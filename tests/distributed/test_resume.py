@@ -58,7 +58,7 @@ def test_checkpoints_and_a_kill_change_nothing(tiny, launch, tmp_path):
     rows = resumed.metrics()
     for name in ("updates", "steps", "wall_seconds", "training_seconds"):
         assert [row[name] for row in rows] == sorted(row[name] for row in rows)
-    assert [row["policy_updates"] for row in rows if "score" in row][:-1] == list(range(16, updates, 16))
+    assert [row["policy_updates"] for row in rows if "score" in row][:-1] == list(range(0, updates, 16))
     assert len(list(tmp_path.glob("run/checkpoints/*"))) == 2
 
 
@@ -68,12 +68,25 @@ def test_checkpoints_and_a_kill_change_nothing(tiny, launch, tmp_path):
 def test_another_layout_keeps_the_replay_and_the_weights(tiny, changes):
     first = tiny(max_updates=101)
     rows, tensors = stored_rows(first), saved_tensors(first)
+    (first.path / "ledger.msgpack").unlink()  # without these two it is not known to have finished, and is saved again
+    (first.path / "summary.json").unlink()
     assert stored_rows(resume(first, **changes)) == rows
+    assert summary_of(first)["checkpoints"] == ["000001", "000002"]
     np.testing.assert_equal(saved_tensors(first), tensors)
     assert resume(first, max_updates=200).summary["updates"] == 200
 
 
-@pytest.mark.parametrize("change", [{"network.layers": [8]}, {"pipe_gap": 90}, {"seed": 8}, {"replay.alpha": 0.1}])
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"network.layers": [8]},
+        {"pipe_gap": 90},
+        {"seed": 8},
+        {"replay.alpha": 0.1},
+        {"actor.survival_bonus": 1},
+        {"actor.centring_bonus": 1},
+    ],
+)
 def test_a_change_that_cannot_apply_is_refused_by_name(tiny, change):
     first = tiny()
     with pytest.raises(InputError, match=f"{next(iter(change))} cannot change"):
@@ -94,6 +107,16 @@ def test_a_damaged_checkpoint_falls_back_and_says_so(tiny, capsys, name):
     flappy_apex.train(resume=run, max_updates=120)
     assert "falling back to checkpoint 000001" in (said := capsys.readouterr().out) and "from update 40" in said
     np.testing.assert_equal(saved_tensors(run), saved_tensors(tiny(max_updates=120)))
+    assert summary_of(run)["checkpoints"] == ["000001", "000003"]
+
+
+@pytest.mark.parametrize("bit", range(8))
+def test_a_flipped_bit_in_the_version_is_damage(tiny, bit):
+    run = resume(tiny(), max_updates=80)
+    data = bytearray((file := run.path / "checkpoints/000002/state.msgpack").read_bytes())
+    data[data.index(b"version") + len(b"version")] ^= 1 << bit
+    file.write_bytes(data)
+    assert resume(run, max_updates=90).summary["checkpoints"] == ["000001", "000003"]
 
 
 def test_a_newer_checkpoint_is_not_taken_for_a_damaged_one(tiny):

@@ -27,7 +27,7 @@ def test_the_command_fills_the_run_folder_without_ray(tmp_path):
     assert "max_updates (40) was reached" in done.stdout and "flappy evaluate 'my run'" in done.stdout
     assert "\x1b" not in done.stdout
     names = {"config.yaml", "metrics.jsonl", "policy.msgpack", "checkpoints", "tensorboard", "summary.json", ".lock"}
-    assert {path.name for path in (tmp_path / "my run").iterdir()} == names
+    assert {path.name for path in (tmp_path / "my run").iterdir()} == names | {"ledger.msgpack"}
     summary = summary_of(tmp_path / "my run")
     assert (summary["outcome"], summary["updates"], summary["transitions_trained"]) == ("budget", 40, 40 * 32)
     assert summary["best_score"] == summary["final_evaluation"]["mean"]
@@ -56,7 +56,7 @@ def test_a_target_score_ends_the_run_as_solved():
 
 
 def test_the_best_policy_is_kept_and_not_the_last(tiny, monkeypatch):
-    means = iter([1, 9, 3, 2, 777])
+    means = iter([0, 1, 9, 3, 2, 777])
 
     def scripted(*_):
         yield 0.0

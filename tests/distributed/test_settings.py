@@ -93,6 +93,19 @@ def test_written_settings_read_back_the_same(from_file):
     assert from_file(settings_text(settings)) == settings
 
 
+BOMB = "env_kwargs:\n  a: &a [" + "x," * 40 + "]\n"
+BOMB += "".join(f"  {name}: &{name} [" + f"*{before}," * 40 + "]\n" for before, name in ("ab", "bc", "cd"))
+
+
+@pytest.mark.parametrize(
+    "text", [BOMB, BOMB + "? *d\n: 1\n", "seed: [" + "1," * 3_000_000 + "]"], ids=["aliases", "as a key", "6 MB"]
+)
+def test_a_file_that_is_or_stands_for_too_much_text_is_refused(tmp_path, text):
+    (tmp_path / "settings.yaml").write_text(text)
+    with pytest.raises(InputError, match="at most 50,000 characters"):
+        read_settings("settings.yaml")
+
+
 def test_flags_override_the_file_which_overrides_the_defaults(tiny, tmp_path):
     (tmp_path / "mine.yaml").write_text("shards: 3\nactors: 5\n")
     saved = read_settings(tiny(config=tmp_path / "mine.yaml").path / "config.yaml")

@@ -9,18 +9,23 @@ import imageio_ffmpeg
 import numpy as np
 import onnxruntime
 import pytest
+from matplotlib.figure import Figure
 from PIL import Image
 
 from actors.games.catalog import make_engine
 from actors.games.drawing import AGENT, PERSON, pixels
 from actors.games.level import Course, Level
 from actors.games.settings import GameSettings
-from flappy_apex import InputError, cli
+from distributed.display import closing_lines
+from distributed.sweep_plan import Sweep
+from distributed.trial import run_trial
+from flappy_apex import InputError, charts, cli
 from flappy_apex.evaluation import game_of
+from flappy_apex.reporting import draw_charts
 from flappy_apex.run_records import Record, group_by_settings
 from flappy_apex.watching import film
 from flappy_core.run_folder import RunFolder
-from tests.support import FLAPPY, environment, run, seed
+from tests.support import FLAPPY, TINY, environment, run, seed
 
 
 def command(*arguments):
@@ -136,9 +141,65 @@ def test_a_report_is_self_contained_and_shows_names_as_text(proved_run, tiny, tm
     assert name in page.text and not {"script", "b"} & page.tags
     assert "proved over" in page.text and "not checked" in page.text
     assert all(source.startswith("data:image/png") for source in page.sources)
-    expected = "score-by-time score-by-steps durations loss q-values throughput crashes return-by-epsilon learner-time"
+    expected = "score-by-time score-by-steps durations loss q-values throughput return-by-epsilon learner-time"
     assert {path.stem for path in tmp_path.glob("charts/*")} == {*expected.split(), "flap-map-1", "flap-map-2"}
-    assert len(page.sources) == 11
+    assert len(page.sources) == 10
+
+
+def test_every_chart_of_a_default_run_has_a_title_and_enough_points(proved_run, monkeypatch):
+    figures = []
+    monkeypatch.setattr(Figure, "savefig", lambda figure, *_, **__: figures.append(figure))
+    drawn = draw_charts(group_by_settings([Record.read(proved_run)]))
+    assert [figure.get_suptitle() for figure in figures] == [chart.title for chart in drawn]
+    lines = {chart.name: figure.axes[0].lines for chart, figure in zip(drawn, figures, strict=True)}
+    points = {name: len(found[0].get_xdata()) for name, found in lines.items() if found}
+    assert len(points) >= 7 and min(points.values()) >= 5, points
+
+
+def test_seeds_are_averaged_only_where_all_of_them_are():
+    _, axes = charts.new_chart("", "")
+    curves = [(np.array(span), np.array([level, level])) for span, level in (([0, 6], 1), ([2, 9], 2), ([1, 7], 6))]
+    charts.plot_group(axes, curves, "seeds", 0)
+    x, y = axes.lines[-1].get_data()
+    assert (x[0], x[-1], set(y)) == (2, 6, {3})
+
+
+def test_a_running_mean_does_not_lag():
+    assert charts.running_mean(np.arange(9.0), 2).tolist() == list(range(9))
+    assert charts.running_mean(np.array([0.0, 0, 0, 5, 0, 0, 0]), 2).tolist() == [0, 0, 1, 1, 1, 0, 0]
+
+
+def test_a_report_compares_a_sweeps_trials(tmp_path):
+    base = {name: value for name, value in TINY.items() if name != "seed"}
+    sweep = Sweep.create("sweep", base, [{"learner.learning_rate": rate} for rate in ("1e-3", "1e-2", "1e30")], 2)
+    with pytest.raises(InputError, match="no trial"):
+        command("report", "sweep")
+    for name, values in sweep.trials().items():
+        sweep.record(name, run_trial(values))
+    command("report", "sweep", "--png", "charts")
+    assert {"trial-scores", "score-by-steps", "loss"} <= {path.stem for path in tmp_path.glob("charts/*")}
+    assert all(rate in Page(tmp_path / "sweep/report.html").text for rate in ("1e-3", "1e-2", "1e30"))
+    for metrics in tmp_path.glob("sweep/trials/*.jsonl"):  # as the first release left a sweep
+        metrics.unlink()
+    command("report", "sweep", "--png", "older")
+    assert (tmp_path / "older/score-by-steps.png").exists()
+
+
+def test_a_tilde_is_the_home_folder(proved_run, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(home := tmp_path / "home"))
+    shutil.copytree(proved_run, home / "run")
+    command("export", "~/run", "--out", "~/x.onnx")
+    command("report", "~/run", "--out", "~/x.html", "--png", "~/charts")
+    assert cli.run(["prove", "~/run", "--pipe-gap", "60", "--out", "~/x.json"]) == 1
+    command("evaluate", "~/run", "--course", "~/x.json")
+    assert [path.name for path in tmp_path.iterdir()] == ["home"]
+    assert {"x.onnx", "x.html", "charts", "x.json"} <= {path.name for path in home.iterdir()}
+
+
+@pytest.mark.parametrize(("score", "shown"), [(0.95861, "0.9586"), (1000, "1,000.0"), (-13, "-13"), (2e-5, "2e-05")])
+def test_scores_keep_their_significant_digits(proved_run, score, shown):
+    summary = proved_run.summary | {"final_evaluation": proved_run.summary["final_evaluation"] | {"mean": score}}
+    assert closing_lines(summary, "run")[1].startswith(f"Score: {shown} (")
 
 
 def test_runs_that_differ_only_by_seed_are_grouped(tiny):

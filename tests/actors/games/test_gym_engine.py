@@ -1,4 +1,6 @@
+import re
 import sys
+import traceback
 
 import gymnasium
 import numpy as np
@@ -162,3 +164,20 @@ for steps in (5, 6):
 print(ray.is_initialized(), [p.name() for p in psutil.Process().children(True) if p.status() != "zombie"])
 """
     assert run([sys.executable, "-c", script]).stdout.splitlines() == ["-5.0", "-6.0", "False []"]
+
+
+@pytest.mark.parametrize("reward", [float("nan"), 1e39])
+def test_one_reward_that_is_not_finite_is_named_in_training_and_in_evaluation(tiny, reward):
+    spoiled = [False]
+
+    def spoils():
+        def pay(good):
+            in_an_evaluation = any(frame.name == "play_games" for frame in traceback.extract_stack())
+            return reward if spoiled[0] and in_an_evaluation else good
+
+        return gymnasium.wrappers.TransformReward(gymnasium.make("CartPole-v1"), pay)
+
+    run, spoiled[0] = tiny(env=spoils), True
+    for attempt in (lambda: flappy_apex.evaluate(run, env=spoils), lambda: tiny(env=spoils)):
+        with pytest.raises(flappy_apex.FlappyError, match=re.escape(f"gave a reward of {reward}")):
+            attempt()

@@ -1,0 +1,56 @@
+"""Finds what an earlier session of a run left in its folder, whatever is missing or damaged."""
+
+import secrets
+import shutil
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from distributed.layering import build
+from distributed.presets import Values
+from distributed.settings import Settings
+from distributed.settings_file import read_settings
+from flappy_core.checkpoints import Checkpoint, newest_checkpoint, numbered
+from flappy_core.errors import InputError
+from flappy_core.ledger import Ledger
+from flappy_core.run_folder import RunFolder, lasting
+
+
+def reopen(resume: Path | str, given: Values) -> RunFolder:
+    """Locked."""
+    found, folder = RunFolder(resume), RunFolder(lasting(resume))
+    if given.get("run_dir") and lasting(given["run_dir"]).resolve() != folder.root.resolve():
+        raise InputError("a resumed run stays in its own folder, so leave out run_dir")
+    if found.holds_a_run() and not folder.root.exists():  # it came with a Ray job, and would go with it
+        shutil.copytree(found.root, folder.root)
+    if not folder.holds_a_run():
+        raise InputError(f"nothing to resume: {folder.path} is not a run folder")
+    folder.lock()
+    return folder
+
+
+def recover(folder: RunFolder, notify: Callable[[str], None]) -> tuple[Ledger, Checkpoint | None]:
+    """A run that ended before its first checkpoint has none."""
+    ledger, summary = Ledger.read(folder), {}
+    with suppress(InputError):
+        summary = folder.read_summary()
+    if ledger:
+        ledger.recover_policy_file()  # even if no checkpoint turns out to be whole
+    checkpoint = None
+    if numbered(folder.checkpoints) or summary.get("checkpoints"):
+        checkpoint = newest_checkpoint(folder.checkpoints, notify)
+    if ledger is None:
+        (ledger := _rebuilt(folder, checkpoint, summary)).recover_policy_file()
+    return ledger, checkpoint
+
+
+def _rebuilt(folder: RunFolder, checkpoint: Checkpoint | None, summary: dict[str, Any]) -> Ledger:
+    """For a folder whose ledger is damaged, or that is from before there were ledgers."""
+    if checkpoint is None:
+        settings = build(Settings, read_settings(folder.config) | {"mirror": summary.get("mirror")})
+        return Ledger(folder, summary.get("run_id") or secrets.token_hex(4), settings.model_dump(mode="json"))
+    state = checkpoint.state
+    result = summary if summary.get("updates") == state["pipeline"]["counts"]["updates"] else None
+    claims = state.get("mirror_claims", [])
+    return Ledger(folder, state["run_id"], state["settings"], state["judge"]["best"], result, claims)

@@ -1,0 +1,125 @@
+"""Nothing that is done to a run folder makes its best policy worse, or changes what it has reported."""
+
+import ast
+import json
+import os
+import shutil
+import signal
+import sys
+
+import pytest
+
+import flappy_apex
+from distributed.judge import early_evaluations
+from flappy_core.errors import InputError
+from flappy_core.policy import load_policy
+from tests.support import ROOT, TINY, run, summary_of, wait_until
+
+DEFAULT = {"serial": True, "seed": 3, "quiet": True}
+
+
+def resume(folder, **changes):
+    return flappy_apex.train(resume=folder, quiet=True, **changes)
+
+
+def test_random_histories_never_make_the_stored_policy_worse():
+    seen = ast.literal_eval(run([sys.executable, "-m", "tests.distributed.sequences", 0, 5], cwd=ROOT).stdout)
+    assert {"resume finished", "resume killed", "resume interrupted", "damage", "delete", "copy", "proof"} <= set(seen)
+
+
+@pytest.mark.parametrize("lost", [(), ("ledger.msgpack",), ("policy.msgpack",), ("ledger.msgpack", "summary.json")])
+def test_falling_back_keeps_a_proved_policy(lost):
+    proved = resume(flappy_apex.train(max_updates=100, width=256, height=256, **DEFAULT), max_updates=10**5)
+    policy = proved.policy.pack()
+    os.truncate(proved.path / "checkpoints/000002/replay-0-0.msgpack", 100)
+    for name in lost:
+        (proved.path / name).unlink()
+    assert (proved.outcome, resume(proved).outcome, load_policy(proved).pack()) == ("proved", "proved", policy)
+    assert resume(proved, until="budget", max_updates=300).policy.pack() == policy
+
+
+def test_a_kill_keeps_the_better_policy_and_the_raised_budget(launch):
+    first = flappy_apex.train(env="CartPole-v1", until="budget", max_updates=300, run_dir="run", **DEFAULT)
+    process = launch({"resume": "run", "max_updates": 10**7})
+    wait_until(lambda: summary_of("run")["outcome"] == "running" and summary_of("run")["best_score"] == 500)
+    process.kill()
+    process.wait()
+    policy = load_policy("run")
+    steps = first.summary["steps"] + 2000
+    again = resume("run", max_steps=steps)
+    assert (again.summary["budget"], again.policy.pack()) == ("max_steps", policy.pack())
+
+
+def test_a_finished_runs_figures_stand(proved_run, tiny, tmp_path, capsys):
+    for finished in (proved_run, tiny()):
+        copy = shutil.copytree(finished, tmp_path / finished.outcome)
+        again = flappy_apex.train(resume=copy, actors=2)
+        assert again.summary == summary_of(copy) == summary_of(finished) | {"policy": str(copy / "policy.msgpack")}
+        assert again.metrics() == finished.metrics()
+        assert f"after {finished.summary['wall_seconds']:.1f} s" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("released", [False, True])
+def test_a_run_killed_before_its_first_checkpoint_resumes(launch, tmp_path, released):
+    process = launch(TINY | {"max_updates": 10**7, "run_dir": "run"})
+    wait_until(lambda: summary_of("run")["updates"])
+    process.kill()
+    process.wait()
+    if released:
+        (tmp_path / "run/ledger.msgpack").unlink()
+    policy = load_policy("run")
+    again = resume("run", max_updates=8)
+    assert (again.summary["updates"], again.summary["seed"], again.policy.pack()) == (8, 7, policy.pack())
+
+
+def test_a_policy_is_ranked_even_if_its_check_is_cut_off(monkeypatch):
+    def endless_check(*_):
+        signal.raise_signal(signal.SIGINT)
+        while True:
+            yield 0.0
+
+    monkeypatch.setattr("actors.proof.check.check", endless_check)
+    monkeypatch.setattr("distributed.warming._check", lambda *_: None)
+    with pytest.raises(KeyboardInterrupt):
+        flappy_apex.train(run_dir="run", evaluation={"every": 1024}, **DEFAULT)
+    summary = summary_of("run")
+    assert (summary["outcome"], summary["updates"], load_policy("run").updates) == ("interrupted", 1024, 1024)
+    assert summary["best_score"] > 100 and summary["best_score_cap"] == 200
+
+
+def test_a_lower_target_is_met_by_the_stored_policy_rather_than_a_worse_one(tiny):
+    first = flappy_apex.train(until="budget", max_updates=1024, **DEFAULT)
+    policy = first.policy.pack()
+    again = resume(first, target_score=3, max_updates=10**5)
+    assert (again.outcome, again.summary["updates"], again.policy.pack()) == ("solved", 1024, policy)
+
+
+def test_the_default_run_scores_every_evaluation_from_the_start(proved_run):
+    rows = [row for row in proved_run.metrics() if row["kind"] == "evaluation"]
+    assert [row["policy_updates"] for row in rows][:6] == [*early_evaluations(512), 512] == [0, 32, 64, 128, 256, 512]
+    assert {row["score_cap"] for row in rows} == {200} and rows[0]["score"] < 1 and rows[-1]["score"] == 200
+
+
+def test_settings_that_were_refused_do_not_stand(tiny, monkeypatch):
+    first = tiny()
+    with monkeypatch.context() as patch, pytest.raises(InputError, match="no CUDA GPU"):
+        patch.setattr("torch.cuda.is_available", lambda: False)
+        resume(first, device="cuda", max_updates=80)
+    assert resume(first).summary == first.summary
+
+
+def test_stored_json_has_no_nan(tiny, monkeypatch):
+    monkeypatch.setattr("distributed.recording.Tally.row", lambda *_: {"mean_q": float("nan"), "a": {"b": 1e999}})
+    for line in (tiny().path / "metrics.jsonl").read_text().splitlines():
+        json.loads(line, parse_constant=pytest.fail)
+
+
+def test_a_ray_jobs_run_outlives_its_folder(tiny, tmp_path, monkeypatch):
+    (job := tmp_path / "runtime_resources/working_dir_files/_ray_pkg_1").mkdir(parents=True)
+    shutil.copytree(tiny(), job / "brought")
+    monkeypatch.setenv("HOME", str(home := tmp_path / "home"))
+    home.mkdir()
+    monkeypatch.chdir(job)
+    assert tiny(run_dir=None).path.parent == home / "runs"
+    assert tiny(run_dir="mine", mirror="backup").path == home / "mine" and summary_of(home / "backup")["updates"] == 40
+    assert resume("brought", max_updates=50).path == home / "brought"
