@@ -80,6 +80,7 @@ def trial(job):
         } | SIZES
         evaluation = {"every": int(updates), "picking_episodes": PICKING[env], "episodes": EPISODES[env]}
         result = run_trial(values | {"evaluation": evaluation} | VARIANTS[name]) | {"policy": None, "metrics": None}
+        result["curve"] = [point for point in result["curve"] if point["policy_updates"] >= int(updates)]
     trial_file(*job).write_text(json.dumps(result))
     return job, result["score"]
 

@@ -11,7 +11,7 @@ from distributed.training import train
 from flappy_core.errors import FlappyError
 from flappy_core.run_folder import RunFolder
 
-_CURVE = ("steps", "updates", "training_seconds", "score")
+_CURVE = ("steps", "updates", "policy_updates", "training_seconds", "score")
 _MOST_ROWS = 500  # of each kind
 
 
