@@ -37,7 +37,7 @@ train: .venv/trains
 	$(BIN)/python -m distributed.launch --actors 8 $(ARGS)
 
 test: setup
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --numprocesses 2 --dist loadgroup $(ARGS)
 
 test-cluster: setup
 	$(BIN)/pytest -m cluster $(ARGS)

@@ -1,12 +1,14 @@
 """Greedy games, played to their end."""
 
-from collections.abc import Generator
-from typing import Any
+from collections.abc import Callable, Generator
+from typing import Any, TypeVar
 
 import numpy as np
 
 from actors.games.engine import Engine
 from flappy_core.policy import Policy
+
+T = TypeVar("T")
 
 
 def play_games(
@@ -49,3 +51,14 @@ def play_games(
         "episodes": games,
         "crashes": int(crashes.sum()),
     }
+
+
+def finish(work: Generator[float, None, T], progress: Callable[[float], None] | None = None) -> T:
+    """Run work that yields its progress to its end."""
+    try:
+        while True:
+            share = next(work)
+            if progress:
+                progress(share)
+    except StopIteration as finished:
+        return finished.value

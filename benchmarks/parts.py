@@ -10,10 +10,10 @@ import numpy as np
 from actors.games.catalog import make_engine, make_task
 from actors.games.level import Level
 from actors.proof.check import check
+from actors.scoring import finish
 from benchmarks.harness import HAS_PLE, save, seconds_of, train
 from distributed.layering import resolve
 from distributed.roles import Role
-from flappy_apex.evaluation import finish
 from flappy_core.messages import Priorities, Progress, Sample, Transitions
 from flappy_core.policy import load_policy
 from flappy_core.run_folder import RunFolder

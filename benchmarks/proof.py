@@ -8,8 +8,8 @@ import sys
 import flappy_apex
 from actors.games.level import Level
 from actors.proof.check import check
+from actors.scoring import finish
 from benchmarks.harness import HAS_PLE, seconds_of, spread
-from flappy_apex.evaluation import finish
 
 
 def main():

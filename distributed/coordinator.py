@@ -21,7 +21,6 @@ from distributed.summary import Summary
 from distributed.supervisor import Supervisor
 from flappy_core.errors import DivergedError
 from flappy_core.messages import Exam, LearnReport, row_size
-from flappy_core.policy import POLICY_FILE
 
 _POLL_SECONDS = 0.05
 _SUMMARY_SECONDS = 1.0
@@ -89,7 +88,7 @@ class Coordinator:
     def _close(self) -> None:
         self._saver.close()
         self._recorder.close()
-        self._summary.update(self._status() | self._standing_counters)
+        self._refresh_summary()
 
     def _start(self) -> None:
         settings, supervisor, pipeline = self._settings, self._supervisor, self._pipeline
@@ -113,8 +112,9 @@ class Coordinator:
             if self._restorer.exact and self._plan.checkpoint:
                 pipeline.go_on_from(self._plan.checkpoint.state["pipeline"]["next_actor"])
         self._wait(self._judge.rank_stored, or_stop=True)
-        if self._judge.outcome and self._judge.best:  # it was met before this resume, perhaps after the checkpoint
-            self._standing_counters = self._judge.best.get("counters", {})
+        found_at = (self._judge.best or {}).get("counters", {})
+        if self._judge.outcome and found_at.get("updates", 0) >= pipeline.counts.updates:
+            self._standing_counters = found_at  # the goal was met before this resume, and the checkpoint is no later
         self._stop.can_save = True
         self._training = self._stop.signal is None
         self._last_row = time.monotonic()
@@ -203,7 +203,7 @@ class Coordinator:
             self._record_progress()
         if now - self._last_summary >= _SUMMARY_SECONDS:
             self._last_summary = now
-            self._summary.update(self._status())
+            self._refresh_summary()
             self._summary.write()
 
     def _is_row_due(self, seconds: float) -> bool:
@@ -224,7 +224,7 @@ class Coordinator:
         }
         row = self._counters() | self._rates | {"shard_fill": fill, "restarts": self._supervisor.restarts.total()}
         self._recorder.write({"kind": "progress"} | row)
-        self._summary.update(self._status())
+        self._refresh_summary()
         status = self._summary.snapshot() | row
         self._supervisor.runtime.publish(status)
         self._display.show(status)
@@ -252,20 +252,19 @@ class Coordinator:
             self._pipeline.starts.append(exam.starts)
         self._recorder.write(row)
 
-    def _status(self) -> Row:
-        best, supervisor = self._judge.best or {}, self._supervisor
-        test = self._summary["final_evaluation"]
-        return asdict(self._pipeline.counts) | {
-            "best_score": test["mean"] if test else best.get("score"),
-            "best_score_cap": None if test else best.get("cap"),
-            "best_updates": best.get("updates"),
-            "policy": str(self._plan.folder.path / POLICY_FILE) if best else None,
-            "proof": best.get("proof"),
-            "replay_size": self._pipeline.stored,
-            "restarts": supervisor.restarts.total(),
-            "restarts_by_role": dict(supervisor.restarts),
-            "workers": dict(supervisor.places),
-        }
+    def _refresh_summary(self) -> None:
+        supervisor = self._supervisor
+        self._summary.show_best(self._judge.best or {})
+        self._summary.update(
+            asdict(self._pipeline.counts)
+            | self._standing_counters
+            | {
+                "replay_size": self._pipeline.stored,
+                "restarts": supervisor.restarts.total(),
+                "restarts_by_role": dict(supervisor.restarts),
+                "workers": dict(supervisor.places),
+            }
+        )
 
     def _get_state(self) -> dict[str, Any]:
         self._record_progress()

@@ -46,8 +46,9 @@ class Judge:
             self.cap = max(_SHORT_CAP, (self.best or {}).get("cap") or 0)
         games = settings.evaluation.picking_episodes or settings.evaluation.episodes
         self._terms = [self.cap, games, self._target, self._prove]
-        self._early = early_evaluations(self._every)
-        self._due = 0
+        # In a user's environment an untrained policy may wander for longer than all of training takes.
+        self._early = [] if settings.kind == "gymnasium" else early_evaluations(self._every)
+        self._due = [*self._early, self._every][0]
         self._examined_at = -1
         self._asking: object | None = None
 

@@ -5,6 +5,7 @@ make the next claim only if it made the last one or was fetched from the mirror.
 """
 
 import json
+import math
 import os
 import random
 import re
@@ -16,7 +17,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from io import BytesIO
-from typing import BinaryIO
+from typing import Any, BinaryIO
 from urllib.parse import urlsplit
 
 from flappy_core.checkpoints import STATE_FILE, damaged_numbers, numbered
@@ -26,6 +27,7 @@ from flappy_core.ledger import Ledger
 from flappy_core.policy import POLICY_FILE
 from flappy_core.run_folder import RunFolder, lasting
 
+_STARTING_SECONDS = 120
 _CLAIM = re.compile(r"\.writers/(\d+)-\w+")
 _CHECKPOINT_FILE = re.compile(r"checkpoints/(\d+)/[\w-]+\.msgpack")
 _OTHER_FILE = re.compile(r"summary\.json|config\.yaml|metrics\.jsonl|(policy|ledger)\.msgpack|tensorboard/\w[\w.-]*")
@@ -85,7 +87,7 @@ class Mirror:
     def _read(self, name: str) -> bytes:
         return self._store.cat_file(f"{self._root}/{name}")
 
-    def _fields(self, name: str) -> dict[str, str]:
+    def _fields(self, name: str) -> dict[str, Any]:
         try:
             return dict(json.loads(self._read(name)))
         except (FileNotFoundError, ValueError, TypeError):
@@ -95,13 +97,15 @@ class Mirror:
         """Become the mirror's one writer, if it holds no work that mirroring this run would destroy."""
         if os.path.realpath(self._root) == os.path.realpath(ledger.folder.root) and "file" in self._store.protocol:
             raise InputError(f"{self.url} is the run folder itself. Pick another --mirror.")
-        writer = json.dumps({"host": socket.gethostname(), "folder": str(ledger.folder.root.resolve())}).encode()
+        writer = {"host": socket.gethostname(), "folder": str(ledger.folder.root.resolve()), "time": time.time()}
         with self._reaching(InputError):
             while True:
                 earlier = _claims(names := self._listing())
                 self._refuse_to_destroy(names, ledger, checkpoint)
                 number = int(re.split("[/-]", earlier[-1])[1]) + 1 if earlier else 1
-                self._send(claim := f".writers/{number:09d}-{secrets.token_hex(8)}", BytesIO(writer))
+                self._send(
+                    claim := f".writers/{number:09d}-{secrets.token_hex(8)}", BytesIO(json.dumps(writer).encode())
+                )
                 if set(_claims(self._listing())) - set(earlier) == {claim}:
                     break
                 self._store.rm_file(f"{self._root}/{claim}")  # another came at the same moment, and may also step back
@@ -111,38 +115,53 @@ class Mirror:
             for name in earlier:
                 self._store.rm_file(f"{self._root}/{name}")
             if POLICY_FILE in names:
-                ledger.consider(self._read(POLICY_FILE))
+                ledger.consider(self._read(POLICY_FILE), f"{self.url}/{POLICY_FILE}")
+
+    def has_finished(self, result: dict[str, Any], checkpoint: int) -> bool:
+        """Whether it already holds all of the run that ended with this summary."""
+        with self._reaching(InputError):
+            theirs, checkpoints = self._fields("summary.json"), _whole_checkpoints(self._listing())
+        return checkpoint in checkpoints and all(
+            theirs.get(name) == result[name] for name in ("run_id", "wall_seconds")
+        )
 
     def _refuse_to_destroy(self, names: set[str], ledger: Ledger, checkpoint: int) -> None:
-        latest, files = _claims(names)[-1:], names - set(_claims(names))
+        latest = _claims(names)[-1:]
         writer = self._fields(latest[0]) if latest else {}
         here = writer.get("host") == socket.gethostname()
+        same_folder = here and writer["folder"] == str(ledger.folder.root.resolve())
+        ours = any(name in ledger.mirror_claims for name in latest)
         where = f"{writer['folder']} on {writer['host']}" if writer else "another folder"
-        if here and writer["folder"] != str(ledger.folder.root.resolve()) and RunFolder(writer["folder"]).is_locked():
+        if here and not same_folder and RunFolder(writer["folder"]).is_locked():
             raise InputError(f"{self.url} is being written by the run in {where}. Pick another --mirror.")
-        if self._fetched_under == latest or (not files and (here or not latest)):
+        if self._fetched_under == latest:
             return
-        if not (latest and latest[0] in ledger.mirror_claims):
-            if not files:
-                raise InputError(f"{self.url} was taken by the run in {where}. Pick another --mirror, or delete it.")
-            if self._fields("summary.json").get("run_id") != ledger.run_id:
-                raise InputError(f"{self.url} is not empty. Pick another --mirror, or continue its run with --resume.")
+        if names == set(_claims(names)):  # nothing was uploaded, and a writer elsewhere may be dead or only starting
+            if latest and not (here or ours) and time.time() < writer.get("time", math.inf) + _STARTING_SECONDS:
+                raise InputError(f"{self.url} has just been taken by the run in {where}. Pick another --mirror.")
+            return
         ways = f"Continue that with --resume {self.url}, or this folder with --mirror none."
+        if not ours and self._fields("summary.json").get("run_id") != ledger.run_id:
+            raise InputError(f"{self.url} is not empty. Pick another --mirror, or continue its run with --resume.")
         if max(_whole_checkpoints(names), default=0) > checkpoint:
             raise InputError(f"{self.url} has a later checkpoint of this run. {ways}")
-        if latest and latest[0] not in ledger.mirror_claims:
+        if latest and not (ours or same_folder):
             raise InputError(f"{self.url} now belongs to the copy of this run in {where}. {ways}")
 
     def download(self, run_dir: str | None, on_error: ExitStack) -> RunFolder:
         """Into a new, locked run folder. `on_error` gets what takes it away again."""
         with self._reaching(InputError):
-            if not _whole_checkpoints(names := self._listing()):
-                raise InputError(f"nothing to resume: {self.url} has no checkpoint")
+            if not (whole := _whole_checkpoints(names := self._listing())):
+                if "ledger.msgpack" not in names:
+                    raise InputError(f"nothing to resume: {self.url} has no checkpoint")
+                names.discard("summary.json")  # its first upload was cut off, and this lists what never arrived
             self._fetched_under, folder = _claims(names)[-1:], RunFolder.create(run_dir)
             on_error.callback(folder.abandon)
             on_error.callback(shutil.rmtree, folder.checkpoints, ignore_errors=True)
             for name in names:
-                if _CHECKPOINT_FILE.fullmatch(name) or _OTHER_FILE.fullmatch(name):
+                if ((part := _CHECKPOINT_FILE.fullmatch(name)) and int(part[1]) in whole) or _OTHER_FILE.fullmatch(
+                    name
+                ):
                     (path := folder.root / name).parent.mkdir(parents=True, exist_ok=True)
                     on_error.callback(path.unlink, missing_ok=True)
                     self._store.get_file(f"{self._root}/{name}", str(path))
@@ -169,7 +188,7 @@ class Mirror:
     def _upload(self, folder: RunFolder) -> None:
         with self._reaching(FlappyError), ExitStack() as opened:
             newest = [path for checkpoint in numbered(folder.checkpoints)[-1:] for path in checkpoint.glob("*.msgpack")]
-            small = (folder.summary, folder.config, folder.ledger, folder.policy, folder.metrics)
+            small = (folder.ledger, folder.summary, folder.config, folder.policy, folder.metrics)
             # A checkpoint's state goes last, since it is what makes the checkpoint count. Opening every file first
             # keeps pruning from taking any away.
             paths = [path for path in (*small, *folder.tensorboard.glob("*")) if path.is_file()]

@@ -11,12 +11,12 @@ from pathlib import Path
 from typing import Any
 
 from actors.games.catalog import make_task, protocol
-from actors.games.trust import remember_named, require_named
+from actors.games.trust import permit
 from distributed.admission import admit
 from distributed.layering import resolve
 from distributed.mirroring import Mirror, anchored, is_url
 from distributed.presets import Values
-from distributed.reopening import recover, reopen
+from distributed.reopening import recheck_proof, recover, reopen
 from distributed.resuming import resumed_settings
 from distributed.settings import BUDGETS, Settings
 from flappy_core.checkpoints import Checkpoint
@@ -49,6 +49,8 @@ class Plan:
         result, best = self.ledger.result, self.ledger.best
         if not (result and best and result.get("final_evaluation")) or self.ledger.rivals:
             return None
+        if self.checkpoint and self.checkpoint.updates > result.get("updates", 0):
+            return None
         fields = {"until": self.until, "target_score": self.target, "best_updates": best["updates"]}
         if any(result.get(name) != value for name, value in fields.items()):
             return None
@@ -76,7 +78,7 @@ def make_plan(given: Values, resume: Path | str | None, notify: Callable[[str], 
             if checkpoint is None:
                 notify(f"{folder.path} has no checkpoint yet, so its training starts from the beginning")
             settings = resumed_settings(ledger.settings, given)
-        (remember_named if "env" in given else require_named)(settings.env)
+        permit(settings.env, named="env" in given)
         address = None if settings.serial else settings.address or os.environ.get("RAY_ADDRESS") or None
         address = None if address == "local" else address
         on_cluster = not settings.serial and (address is not None or in_ray_session())
@@ -96,10 +98,15 @@ def make_plan(given: Values, resume: Path | str | None, notify: Callable[[str], 
         if ledger is None:
             on_error.callback((folder := RunFolder.create(settings.run_dir)).abandon)
             ledger = Ledger(folder, secrets.token_hex(4), settings.model_dump(mode="json"))
-        if mirror:
-            mirror.claim(ledger, int(checkpoint.path.name) if checkpoint else 0)
+        recheck_proof(ledger, settings, notify)
+        plan = Plan(settings, task, ledger.folder, until, target, address, ledger, checkpoint, mirror)
+        number = int(checkpoint.path.name) if checkpoint else 0
+        if mirror and plan.result and mirror.has_finished(plan.result, number):
+            plan = replace(plan, mirror=None)  # there is nothing to write, so it stays with its writer
+        elif mirror:
+            mirror.claim(ledger, number)
         on_error.pop_all()
-    return Plan(settings, task, ledger.folder, until, target, address, ledger, checkpoint, mirror)
+    return plan
 
 
 def _mirror_url(url: str | None, stored: bool) -> str | None:

@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from actors.scoring import finish
 from distributed.layering import build
 from distributed.presets import Values
 from distributed.settings import Settings
@@ -14,6 +15,7 @@ from distributed.settings_file import read_settings
 from flappy_core.checkpoints import Checkpoint, newest_checkpoint, numbered
 from flappy_core.errors import InputError
 from flappy_core.ledger import Ledger
+from flappy_core.policy import Policy
 from flappy_core.run_folder import RunFolder, lasting
 
 
@@ -51,6 +53,18 @@ def _rebuilt(folder: RunFolder, checkpoint: Checkpoint | None, summary: dict[str
         settings = build(Settings, read_settings(folder.config) | {"mirror": summary.get("mirror")})
         return Ledger(folder, summary.get("run_id") or secrets.token_hex(4), settings.model_dump(mode="json"))
     state = checkpoint.state
-    result = summary if summary.get("updates") == state["pipeline"]["counts"]["updates"] else None
+    result = summary if summary.get("updates") == checkpoint.updates else None
     claims = state.get("mirror_claims", [])
     return Ledger(folder, state["run_id"], state["settings"], state["judge"]["best"], result, claims)
+
+
+def recheck_proof(ledger: Ledger, settings: Settings, notify: Callable[[str], None]) -> None:
+    """A stored proof was made with the rules and the checker of its day, or by someone else."""
+    if not (ledger.best and ledger.best["proof"]):
+        return
+    from actors.proof.check import check
+
+    budget = max(settings.evaluation.proof_states, 2 * ledger.best["proof"]["states"])
+    if (verdict := finish(check(Policy.unpack(ledger.best["policy"]), settings.level, budget)).verdict) != "proved":
+        notify(f"The stored policy's proof no longer holds: the check now says {verdict}")
+        ledger.best, ledger.result = ledger.best | {"proof": None, "terms": None}, None

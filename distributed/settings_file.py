@@ -7,7 +7,7 @@ from typing import Any
 
 import yaml
 
-from actors.games.trust import require_named
+from actors.games.trust import permit
 from distributed.layering import flatten
 from distributed.presets import Values
 from distributed.settings import PLACES, Settings
@@ -20,6 +20,10 @@ _WRITTEN_BESIDE = {"config.yaml": ("summary.json", "policy.msgpack", "checkpoint
 
 class _Loader(yaml.SafeLoader):
     """For an environment's arguments, which have no declared types: YAML that also takes `1e-4` for a number."""
+
+    def fetch_flow_collection_start(self, token: Any) -> None:
+        _check_depth(self.flow_level, self.line)  # scanning slows with the square of the depth
+        super().fetch_flow_collection_start(token)
 
 
 class _Dumper(yaml.SafeDumper):
@@ -36,7 +40,7 @@ def with_config(path: Path | str | None, given: Values) -> Values:
         return given
     values, file = read_settings(path), Path(path).expanduser().resolve()
     if "env" not in given and any(file.with_name(name).exists() for name in _WRITTEN_BESIDE.get(file.name, ())):
-        require_named(values.get("env"))
+        permit(values.get("env"), named=False)
     return values | given
 
 
@@ -68,9 +72,13 @@ def parse(text: str, typed: bool = False, most: int = MOST_CHARACTERS) -> Any:
         raise InputError(f"not YAML ({str(error).splitlines()[0]})") from None
 
 
-def _room_left(node: yaml.Node, room: int, depth: int) -> int:
+def _check_depth(depth: int, line: int) -> None:
     if depth > 6:
-        raise InputError(f"line {node.start_mark.line + 1}: nested too deeply")
+        raise InputError(f"line {line + 1}: nested too deeply")
+
+
+def _room_left(node: yaml.Node, room: int, depth: int) -> int:
+    _check_depth(depth, node.start_mark.line)
     if isinstance(node, yaml.ScalarNode):
         return room - max(len(node.value), 1)
     for inner in chain(*node.value) if isinstance(node, yaml.MappingNode) else node.value:

@@ -39,18 +39,16 @@ class Stop:
         self.signal = self.signal or number
 
     def enforce(self, give_up: Callable[[], object]) -> None:
-        """After a request, call `give_up` if the run had to be rescued or has not finished in time."""
+        """After a request, call `give_up` once the run has had to be rescued, and if it has not finished in time."""
 
         def rescue() -> None:
             if not self.finished.wait(_STUCK_SECONDS) and self.rescue(_STUCK_SECONDS):
-                rescued.set()
-
-        def wait() -> None:
-            rescued.wait(_GRACE_SECONDS)
-            if not self.finished.is_set():
                 give_up()
 
-        rescued = threading.Event()
+        def wait() -> None:
+            if not self.finished.wait(_GRACE_SECONDS):
+                give_up()
+
         for target in (rescue, wait):
             threading.Thread(target=target, name="stopping", daemon=True).start()
 

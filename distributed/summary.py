@@ -6,6 +6,7 @@ from typing import Any
 
 from distributed.plan import Plan
 from flappy_core.checkpoints import numbered
+from flappy_core.policy import POLICY_FILE
 
 
 class Clock:
@@ -48,7 +49,7 @@ class Summary:
             "replay_size",
             "restarts",
         )
-        unknown = ("reason", "budget", "best_score", "last_score", "final_evaluation", "policy", "proof", "last_check")
+        unknown = ("reason", "budget", "last_score", "final_evaluation", "last_check")
         self._fields: dict[str, Any] = {
             "outcome": "running",
             "run_id": plan.ledger.run_id,
@@ -61,19 +62,31 @@ class Summary:
             **dict.fromkeys(counts, 0),
             **saved.get("pipeline", {}).get("counts", {}),
             **dict.fromkeys(unknown),
-            "best_score_cap": None,
             "mirror": settings.mirror,
             "device": None,
             "dashboard": None,
             "workers": {},
         }
         self.checkpointed()
+        self.show_best(plan.ledger.best or {})
 
     def __getitem__(self, name: str) -> Any:
         return self._fields[name]
 
     def update(self, fields: dict[str, Any]) -> None:
         self._fields = self._fields | fields
+
+    def show_best(self, best: dict[str, Any]) -> None:
+        test = self["final_evaluation"]
+        self.update(
+            {
+                "best_score": test["mean"] if test else best.get("score"),
+                "best_score_cap": None if test else best.get("cap"),
+                "best_updates": best.get("updates"),
+                "policy": str(self._folder.path / POLICY_FILE) if best else None,
+                "proof": best.get("proof"),
+            }
+        )
 
     def checkpointed(self) -> None:
         self.update({"checkpoints": [path.name for path in numbered(self._folder.checkpoints)]})

@@ -13,7 +13,7 @@ from typing import Any, Self
 import numpy as np
 
 from actors.games.catalog import make_task
-from actors.games.trust import remember_named, require_named
+from actors.games.trust import permit
 from distributed.admission import admit
 from distributed.display import figure
 from distributed.layering import fields, resolve
@@ -101,7 +101,7 @@ class Sweep:
                 raise InputError(f"a sweep decides {name} itself, so leave it out")
         for point in points:
             settings = resolve(base | point)
-            remember_named(settings.env)
+            permit(settings.env, named=True)
             admit(settings.model_copy(update={"serial": True}), make_task(settings), on_cluster=False)
         if path and (lasting(path) / "sweep.json").exists():
             raise InputError(f"{path} already holds a sweep. Pick another --sweep-dir, or continue it with --resume.")
@@ -126,7 +126,7 @@ class Sweep:
         """To run more trials. `named` are the environments whose code the user has asked for."""
         sweep = cls.read(lasting(path))
         for env in dict.fromkeys(str(values.get("env")) for values in sweep.trials().values()):
-            (remember_named if env in named else require_named)(env)
+            permit(env, env in named)
         sweep.folder.lock()
         return sweep
 

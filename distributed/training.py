@@ -11,6 +11,7 @@ from distributed.coordinator import Coordinator
 from distributed.display import Display, closing_lines
 from distributed.plan import Plan, make_plan
 from distributed.presets import Values
+from distributed.resuming import resumed_settings
 from distributed.runtime import Runtime, SerialRuntime
 from distributed.settings_file import settings_text
 from distributed.stopping import Stop
@@ -70,9 +71,8 @@ class _Session:
 
     def run(self, cleanup: ExitStack, owns_process: bool) -> None:
         ledger, summary, display = self._plan.ledger, self.summary, self._display
-        before, checkpoints = (ledger.settings, ledger.result), summary["checkpoints"]
+        before, checkpoints = ledger.settings, summary["checkpoints"]
         try:
-            ledger.result = None
             _store_settings(self._plan)
             summary.write()
             self._stop.last_words.append(self._cut_short)
@@ -96,9 +96,8 @@ class _Session:
             summary.update({"outcome": "failed", "reason": str(failure)})
             self._conclude()
             if summary["checkpoints"] == checkpoints:  # settings that only made it fail must not stand
-                ledger.settings, ledger.result = before
                 with suppress(OSError):
-                    ledger.write()
+                    _store_settings(replace(self._plan, settings=resumed_settings(before, {})))
             with suppress(FlappyError):
                 self._upload()
             if failure is error:
@@ -108,8 +107,9 @@ class _Session:
 
     def _store_result(self) -> None:
         self.summary.update(self.summary.snapshot())  # its times stand from here on
-        self._plan.ledger.result = self.summary.write()
-        self._plan.ledger.write()
+        if (result := self.summary.write())["outcome"] != "interrupted":
+            self._plan.ledger.result = result
+            self._plan.ledger.write()
         self._upload()
 
     def _upload(self) -> None:
@@ -152,8 +152,7 @@ def _opening_line(plan: Plan) -> str:
     game = f"flappy at {settings.level}" if settings.kind == "flappy" else settings.env
     where = "in one process" if settings.serial else "on Ray"
     if plan.checkpoint:
-        updates = plan.checkpoint.state["pipeline"]["counts"]["updates"]
-        return f"Resuming {plan.folder.path} from update {updates:,}: {game}, {where}"
+        return f"Resuming {plan.folder.path} from update {plan.checkpoint.updates:,}: {game}, {where}"
     return f"Training {game} {where}, with seed {settings.seed}, into {plan.folder.path}"
 
 

@@ -1,23 +1,21 @@
 """Scores a saved policy."""
 
-from collections.abc import Callable, Generator
+from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from actors.games.catalog import make_engine, make_task, protocol
 from actors.games.level import Course, Level
 from actors.games.settings import GameSettings
-from actors.games.trust import remember_named, require_named
-from actors.scoring import play_games
+from actors.games.trust import permit
+from actors.scoring import finish, play_games
 from distributed.layering import build
 from flappy_core.errors import InputError
 from flappy_core.policy import Policy, load_policy
-
-T = TypeVar("T")
 
 _MOST_EPISODES = 1_000_000
 
@@ -49,17 +47,6 @@ def named_env(values: dict[str, Any]) -> dict[str, Any]:
     return values | {"env": register_factory(values["env"])}
 
 
-def finish(work: Generator[float, None, T], progress: Callable[[float], None] | None = None) -> T:
-    """Run work that yields its progress to its end."""
-    try:
-        while True:
-            share = next(work)
-            if progress:
-                progress(share)
-    except StopIteration as finished:
-        return finished.value
-
-
 def prepare(
     policy: Policy | Path | str, changes: dict[str, Any], course: Course | Path | str | None
 ) -> tuple[Policy, GameSettings, Course | None]:
@@ -71,7 +58,7 @@ def prepare(
             raise InputError(f"a course has its own level, so leave out {', '.join(clash)}")
         changes = changes | course.level._asdict()
     game = game_of(policy, changes)
-    (remember_named if "env" in changes else require_named)(game.env)
+    permit(game.env, named="env" in changes)
     task = make_task(game)
     if (task.observation_size, task.actions) != (policy.layers[0].inputs, policy.actions):
         raise InputError(

@@ -50,7 +50,8 @@ class Record:
 
     def series(self, x: str, y: str) -> tuple[np.ndarray, np.ndarray]:
         """An evaluation lies where its policy was taken, which on Ray is well before its row is written."""
-        rows = (row for row in self.rows if y in row and x in row)
+        # A rate of 0 is from a row written while the learner stood still, as it does for every run's last one.
+        rows = (row for row in self.rows if y in row and x in row and (row[y] or not y.endswith("_per_second")))
         points = np.array([(row.get(_TAKEN_AT.get(x, x), row[x]), row[y]) for row in rows]).reshape(-1, 2)
         points = points[np.isfinite(points).all(1)]
         return points[:, 0], points[:, 1]

@@ -74,6 +74,10 @@ class Checkpoint:
     parts: list[tuple[int, int]]
     """The shard and number of each part of the replay, oldest first."""
 
+    @property
+    def updates(self) -> int:
+        return self.state["pipeline"]["counts"]["updates"]
+
     def read_part(self, shard: int, part: int) -> bytes:
         return CHECKPOINT_FORMAT.read(_part_file(self.path, shard, part))
 

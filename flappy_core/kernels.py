@@ -51,18 +51,19 @@ def kernel(function: Any = None, /, *, signature: Any = None, **options: Any) ->
 def cache_folder(package: str) -> Path | None:
     """None if nothing can be written, or if this process may have loaded other source than is now on disk."""
     root = Path(__import__(package).__path__[0])
-    digest = hashlib.sha256(f"{sys.version} {numba.__version__} {binding.get_host_cpu_name()} {root}".encode())
+    compiler = hashlib.sha256(f"{sys.version} {numba.__version__} {binding.get_host_cpu_name()} {root}".encode())
+    prefix, digest = f"kernels-{compiler.hexdigest()[:8]}-", hashlib.sha256()
     for path in sorted({*root.rglob("[!.]*.py"), *Path(__file__).parent.rglob("[!.]*.py")}):
         source, changed = path.read_bytes(), path.stat().st_mtime
         if flappy_core.LOADED_AT <= changed <= time.time():
             return None
         digest.update(f"{changed} {len(source)}".encode() + source)
-    name, beside = f"kernels-{digest.hexdigest()[:16]}", root / "__pycache__"
+    name, beside = prefix + digest.hexdigest()[:16], root / "__pycache__"
     home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
     for parent in filter(os.path.isabs, (os.environ.get("NUMBA_CACHE_DIR", ""), str(beside), f"{home}/flappy-apex")):
         with suppress(OSError):
             if not (folder := Path(parent, name)).is_dir():
-                for outdated in beside.glob("kernels-*"):
+                for outdated in Path(parent).glob(f"{prefix}*"):
                     if outdated != folder:
                         shutil.rmtree(outdated, ignore_errors=True)
                 folder.mkdir(parents=True, exist_ok=True)

@@ -7,7 +7,7 @@ from typing import Any, Self
 from flappy_core.codec import pack, unpack
 from flappy_core.errors import InputError
 from flappy_core.files import Format, NewerFormatError
-from flappy_core.policy import POLICY_FORMAT
+from flappy_core.policy import POLICY_FORMAT, Policy
 from flappy_core.run_folder import RunFolder
 
 LEDGER_FORMAT = Format("ledger", 1)
@@ -22,7 +22,7 @@ class Ledger:
     best: dict[str, Any] | None = None
     """The best policy so far, with how it did. It is a second copy, so that one damaged file does not lose it."""
     result: dict[str, Any] | None = None
-    """The summary with which the run finished, until it trains again."""
+    """The summary with which the run last finished."""
     mirror_claims: list[str] = field(default_factory=list)
     rivals: list[bytes] = field(default_factory=list)
     """Other policies that are stored for this run. Nothing is written over them until they have been ranked."""
@@ -47,21 +47,23 @@ class Ledger:
             self.write()
             POLICY_FORMAT.write(self.folder.policy, best["policy"])
 
-    def consider(self, file: bytes) -> bool:
+    def consider(self, file: bytes, where: object) -> bool:
         """Make a policy file a rival, unless it holds the best policy. Says whether the file is whole."""
         try:
-            policy = POLICY_FORMAT.decode(file, "a policy of this run")
+            policy = POLICY_FORMAT.decode(file, str(where))
         except NewerFormatError:
             raise
         except InputError:
             return False
         if policy not in (*self.rivals, self.best and self.best["policy"]):
+            if any(self.settings.get(name, value) != value for name, value in Policy.unpack(policy).game.items()):
+                raise InputError(f"{where} is a policy for another game than this run's. Move it away.")
             self.rivals.append(policy)
         return True
 
     def recover_policy_file(self) -> None:
         with suppress(FileNotFoundError):
-            if self.consider(self.folder.policy.read_bytes()):
+            if self.consider(self.folder.policy.read_bytes(), self.folder.policy):
                 return
         if self.best:
             POLICY_FORMAT.write(self.folder.policy, self.best["policy"])

@@ -61,7 +61,11 @@ class RunFolder:
         return folder
 
     def holds_a_run(self) -> bool:
-        return self.checkpoints.is_dir() or self.config.is_file() or self.ledger.is_file()
+        """A config.yaml or a checkpoints/ alone may be the user's own."""
+        with suppress(InputError):
+            if "run_id" in self.read_summary():
+                return True
+        return self.ledger.is_file() or any(self.checkpoints.glob("[0-9]*/*.msgpack"))
 
     def abandon(self) -> None:
         """Undo `create`, for a run that was refused."""

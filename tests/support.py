@@ -27,6 +27,7 @@ FLAPPY = [sys.executable, "-m", "flappy_apex"]
 
 needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="the reference recordings are not beside this checkout")
 needs_ple = pytest.mark.skipif(importlib.util.find_spec("ple") is None, reason="real PLE is not on PYTHONPATH")
+starts_ray = pytest.mark.xdist_group("ray")  # one at a time, since each takes all the cores
 
 # A serial run that takes a fraction of a second.
 TINY = {

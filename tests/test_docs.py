@@ -9,7 +9,7 @@ import pytest
 from distributed.flags import show
 from distributed.layering import fields
 from distributed.presets import with_presets
-from tests.support import FLAPPY, ROOT, run
+from tests.support import FLAPPY, ROOT, run, starts_ray
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 SETTINGS_PAGE = ROOT / "docs/settings.md"
@@ -21,6 +21,7 @@ def examples(page):
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES[1:] if examples(page)], ids=lambda page: page.name)
+@starts_ray
 def test_examples_run(page):
     for language, code in examples(page):
         if language == "python":

@@ -16,24 +16,21 @@ from pathlib import Path
 from flappy_core.errors import UnnamedCodeError
 
 
-def remember_named(env: object) -> None:
-    """The user gave `env` themselves."""
-    module = env.rpartition(":")[0] if isinstance(env, str) else ""
-    if module and not _is_installed(module) and (files := _files(module)):
-        with suppress(OSError):
-            (mark := _mark(files)).parent.mkdir(parents=True, exist_ok=True)
-            mark.touch()
-
-
-def require_named(env: object) -> None:
-    """`env` comes from a stored policy, run or sweep."""
+def permit(env: object, named: bool) -> None:
+    """Call before `env` is made. It was either `named` by the user, or comes from a stored policy, run or sweep."""
     module = str(env).rpartition(":")[0]
-    if not module or module in sys.modules or _is_installed(module):
+    if not module or _is_installed(module):
         return
     with suppress(OSError):
-        if (files := _files(module)) and _mark(files).exists():
-            return
-    raise UnnamedCodeError(module, str(env))
+        if files := _files(module):
+            mark = _mark(files)
+            if named:
+                mark.parent.mkdir(parents=True, exist_ok=True)
+                mark.touch()
+            elif mark.exists():
+                return
+    if not (named or module in sys.modules):
+        raise UnnamedCodeError(module, str(env))
 
 
 def _is_installed(module: str) -> bool:

@@ -9,8 +9,7 @@ import numpy as np
 
 from actors.games.catalog import make_engine, make_task, protocol
 from actors.games.settings import GameSettings
-from actors.scoring import play_games
-from flappy_apex.evaluation import finish
+from actors.scoring import finish, play_games
 from flappy_core.policy import Layer, Policy
 
 TIME_LIMIT = 1000

@@ -18,6 +18,7 @@ from distributed.runtime import Runtime
 from distributed.settings import Settings
 from distributed.warming import compile_once_here
 from flappy_core.errors import InputError
+from flappy_core.silence import silence
 
 _QUIET = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0"}
 _LOCAL = {
@@ -126,8 +127,7 @@ def _stand_in_home(home: Path) -> Iterator[None]:
     (home / "ray_bootstrap_config.yaml").write_text("{}\n")
     from ray._private.authentication.authentication_token_setup import ensure_token_if_auth_enabled
 
-    # Where the real home cannot be written, the token lasts as long as the run.
-    with _no_logging(), suppress(RuntimeError):
+    with silence(), suppress(RuntimeError):  # where the real home cannot be written, the token lasts as long as the run
         ensure_token_if_auth_enabled()
     token = Path(os.environ.get("RAY_AUTH_TOKEN_PATH") or Path.home() / ".ray" / "auth_token")
     found = {"RAY_AUTH_TOKEN_PATH": str(token)} if token.is_file() else {}

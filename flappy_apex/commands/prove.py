@@ -3,10 +3,11 @@
 import shlex
 
 from actors.proof.check import check
+from actors.scoring import finish
 from actors.settings import EvaluationSettings
 from distributed.flags import given_settings, whole
 from flappy_apex.commands.shared import LEVEL, beside, emit, policy_parser, progress_bar, user_path, writing
-from flappy_apex.evaluation import finish, game_of
+from flappy_apex.evaluation import game_of
 from flappy_core.policy import load_policy
 
 

@@ -4,9 +4,8 @@ import pytest
 
 from actors.evaluator import Evaluator
 from actors.games.settings import GameSettings
-from actors.scoring import play_games
+from actors.scoring import finish, play_games
 from actors.settings import EvaluationSettings
-from flappy_apex.evaluation import finish
 from flappy_core.messages import Questions
 from flappy_core.policy import Layer, Policy
 from tests.support import CountingEngine, random_policy, seed

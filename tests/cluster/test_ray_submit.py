@@ -100,6 +100,7 @@ def test_ray_submit_trains_on_both_nodes(folder):
     assert (folder / "released/runs" / fetched.parent.name / "policy.msgpack").exists()
     assert not (folder / HEAD / "flappy-apex/runs").exists()
     assert "Best score" in (terminal := (folder / "terminal").read_text()) and "Traceback" not in terminal
+    assert not re.search(r"\.(cc|py):\d+", terminal.partition("Training flappy")[2])  # Ray's own log lines
     nodes = {name: worker["node"] for name, worker in summary["workers"].items()}
     assert summary["outcome"] == "proved" and summary["best_score"] == 1000
     assert sorted(node for name, node in nodes.items() if name.startswith("actor")) == [HEAD, HEAD, WORKER, WORKER]

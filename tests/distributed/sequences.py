@@ -22,8 +22,9 @@ import numpy as np
 import flappy_apex
 from actors.games.catalog import make_engine
 from actors.proof.check import check
+from actors.scoring import finish
 from distributed import runtime
-from flappy_apex.evaluation import finish, game_of
+from flappy_apex.evaluation import game_of
 from flappy_core.checkpoints import numbered, read_checkpoint
 from flappy_core.errors import InputError
 from flappy_core.ledger import Ledger

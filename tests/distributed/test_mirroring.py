@@ -110,8 +110,10 @@ def test_of_runs_that_start_together_exactly_one_gets_the_mirror(url, tmp_path, 
 
 def test_a_copied_folder_and_its_original_never_share_a_mirror(url, tiny, tmp_path):
     copy = shutil.copytree(first := tiny(mirror=url), tmp_path / "copy")
-    resume(copy)
-    with pytest.raises(InputError, match=f"belongs to the copy of this run in {copy}"):
+    resume(copy)  # it has nothing to write, so it takes nothing
+    resume(first)
+    resume(copy, until="score")
+    with pytest.raises(InputError, match="has a later checkpoint"):
         resume(first, max_updates=80)
     assert resume(first, max_updates=80, mirror="none").summary["mirror"] is None
     resume(copy.rename(tmp_path / "moved"), max_updates=60)
@@ -164,3 +166,24 @@ def test_a_refused_download_leaves_nothing_in_the_way(tiny, tmp_path):
     with pytest.raises(InputError, match="seed cannot change"):
         resume(url, run_dir="again", seed=1)
     assert not (tmp_path / "again").exists()
+
+
+def test_a_copy_that_has_claimed_the_mirror_keeps_it_before_it_uploads(tiny, tmp_path):
+    copy = shutil.copytree(first := tiny(mirror="backup"), tmp_path / "copy")
+    Mirror(first.summary["mirror"]).claim(Ledger.read(RunFolder(copy)), 1)  # and is killed before it notes the claim
+    with pytest.raises(InputError, match=f"belongs to the copy of this run in {copy}"):
+        resume(first, max_updates=80)
+    resume(copy, max_updates=60)
+    assert summary_of("backup")["updates"] == 60
+
+
+def test_a_mirror_whose_writer_died_before_a_checkpoint_arrived_can_be_used(tiny, tmp_path, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr("socket.gethostname", lambda: "another-machine")
+        Mirror(f"file://{tmp_path}/backup").claim(Ledger(RunFolder.create("dead"), "dead", {}), 0)
+    with pytest.raises(InputError, match="has just been taken"):
+        tiny(mirror="backup")
+    monkeypatch.setattr("distributed.mirroring._STARTING_SECONDS", 0)
+    first = tiny(mirror="backup")
+    (tmp_path / "backup/checkpoints/000001/state.msgpack").unlink()
+    assert resume(first.summary["mirror"], max_updates=8).policy.pack() == first.policy.pack()

@@ -13,7 +13,9 @@ import torch
 
 import flappy_apex
 from flappy_core.run_folder import RunFolder
-from tests.support import LAUNCH, TINY, alive, environment, flags, run, saved_state, summary_of, wait_until
+from tests.support import LAUNCH, TINY, alive, environment, flags, run, saved_state, starts_ray, summary_of, wait_until
+
+pytestmark = starts_ray
 
 SMALL = TINY | {"serial": False, "actors": 2, "run_dir": "run", "evaluation.every": 200}
 ENDLESS = SMALL | {"max_updates": 10**9}

@@ -15,7 +15,7 @@ from flappy_core.messages import DISCOUNT, RETURN, Progress
 from flappy_core.policy import Policy
 from tests.actors.test_actor import flappy_actor, rows_of
 from tests.learner.test_learner import make
-from tests.support import TINY, random_policy, run, saved_tensors, seed
+from tests.support import TINY, random_policy, run, saved_tensors, seed, starts_ray
 
 SHORT = {"max_updates": 60, "evaluation.episodes": 2, "evaluation.every": 40, "serial": True, "seed": 1}
 OPTIONS = {
@@ -43,6 +43,7 @@ def test_resumes_exactly(values):
     assert flappy_apex.evaluate(halves, 3).episodes == 3
 
 
+@starts_ray
 def test_all_work_on_ray_inside_the_callers_session_which_stays_open():
     script = """
 import json, sys, ray, flappy_apex

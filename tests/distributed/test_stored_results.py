@@ -10,10 +10,13 @@ import sys
 import pytest
 
 import flappy_apex
+from actors.games.level import Level
+from actors.proof.check import check
 from distributed.judge import early_evaluations
+from distributed.settings_file import read_settings
 from flappy_core.errors import InputError
 from flappy_core.policy import load_policy
-from tests.support import ROOT, TINY, run, summary_of, wait_until
+from tests.support import ROOT, TINY, random_policy, run, summary_of, wait_until
 
 DEFAULT = {"serial": True, "seed": 3, "quiet": True}
 
@@ -105,6 +108,8 @@ def test_settings_that_were_refused_do_not_stand(tiny, monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(InputError, match="no CUDA GPU"):
         patch.setattr("torch.cuda.is_available", lambda: False)
         resume(first, device="cuda", max_updates=80)
+    assert summary_of(first)["best_updates"] == first.summary["best_updates"]
+    assert read_settings(first.path / "config.yaml")["device"] == "auto"
     assert resume(first).summary == first.summary
 
 
@@ -123,3 +128,28 @@ def test_a_ray_jobs_run_outlives_its_folder(tiny, tmp_path, monkeypatch):
     assert tiny(run_dir=None).path.parent == home / "runs"
     assert tiny(run_dir="mine", mirror="backup").path == home / "mine" and summary_of(home / "backup")["updates"] == 40
     assert resume("brought", max_updates=50).path == home / "brought"
+
+
+def test_a_stored_proof_that_does_not_hold_is_dropped(proved_run, tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr("actors.proof.check.check", lambda policy, *_, **__: check(policy, Level(pipe_gap=60), 10**9))
+    again = flappy_apex.train(resume=shutil.copytree(proved_run, "copy"), max_updates=proved_run.summary["updates"])
+    assert (again.outcome, again.summary["proof"]) == ("budget", None) and "no longer holds" in capsys.readouterr().out
+
+
+def test_a_folder_of_the_users_own_is_not_resumed_into(tmp_path):
+    (tmp_path / "config.yaml").write_text(mine := "# my notes\nserial: true\n")
+    (tmp_path / "checkpoints").mkdir()
+    with pytest.raises(InputError, match="not a run folder"):
+        resume(".")
+    assert (tmp_path / "config.yaml").read_text() == mine
+
+
+def test_another_games_policy_in_the_folder_is_named_and_left_alone(tiny):
+    (policy := random_policy(pipe_gap=90)).save((folder := tiny().path) / "policy.msgpack")
+    with pytest.raises(InputError, match=r"policy\.msgpack is a policy for another game"):
+        resume(folder, max_updates=80)
+    assert load_policy(folder).pack() == policy.pack()
+
+
+def test_a_users_environment_is_not_evaluated_before_training(tiny):
+    assert next(row for row in tiny(env="CartPole-v1").metrics() if "score" in row)["policy_updates"] == 16

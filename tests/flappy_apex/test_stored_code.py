@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import flappy_apex
-from tests.support import TINY, environment, flags, run, summary_of
+from tests.support import TINY, environment, flags, run, starts_ray, summary_of
 
 ENV = "theirs.mod:Pole-v9"
 MODULE = """
@@ -80,6 +80,7 @@ def test_code_that_the_user_named_before_needs_no_repeating_until_it_changes(the
         os.remove("theirs/__init__.py")
 
 
+@starts_ray
 def test_rays_processes_import_nothing_from_the_current_folder(tmp_path):
     for name in ("torch", "numba", "random", "actors"):
         (tmp_path / f"{name}.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")

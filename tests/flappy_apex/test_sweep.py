@@ -8,7 +8,7 @@ import pytest
 import flappy_apex
 from distributed.sweep_plan import Sweep, grid_points, random_point
 from flappy_apex import InputError, cli
-from tests.support import FLAPPY, TINY, flags, run, wait_until
+from tests.support import FLAPPY, TINY, flags, run, starts_ray, wait_until
 
 
 def test_grids_and_random_draws():
@@ -47,6 +47,7 @@ def test_a_bad_point_is_refused_before_anything_starts(arguments, complaint, tmp
     assert not list(tmp_path.iterdir())
 
 
+@starts_ray
 def test_a_sweep_is_interrupted_resumes_and_gives_settings_that_train(tmp_path):
     fixed = flags(
         {name: value for name, value in TINY.items() if name != "seed"} | {"max_updates": 600, "evaluation.every": 300}

@@ -12,7 +12,7 @@ import numpy as np
 from actors.games.flappy import FlappyEngine, _step
 from actors.games.level import Level
 from actors.proof.check import check
-from flappy_apex.evaluation import finish
+from actors.scoring import finish
 from flappy_core.policy import Layer, Policy
 
 level = Level(200, 400, 251)

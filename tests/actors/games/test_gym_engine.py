@@ -16,7 +16,7 @@ from flappy_core.errors import InputError
 from flappy_core.messages import DISCOUNT, RETURN
 from flappy_core.policy import Layer, Policy
 from tests.actors.test_actor import flappy_actor, rows_of
-from tests.support import FLAPPY, run, seed, summary_of
+from tests.support import FLAPPY, run, seed, starts_ray, summary_of
 
 
 class Counter(gymnasium.Env):
@@ -140,6 +140,7 @@ def test_a_factory_with_offset_spaces_is_learned_and_resumed():
     assert flappy_apex.evaluate(finished, env=corridor).mean == 4
 
 
+@starts_ray
 def test_a_module_in_the_current_folder_with_arguments(tmp_path):
     (tmp_path / "mine.py").write_text(
         "import gymnasium\n"
@@ -154,6 +155,7 @@ def test_a_module_in_the_current_folder_with_arguments(tmp_path):
     assert "mean -7" in run([*FLAPPY, "evaluate", "run"]).stdout
 
 
+@starts_ray
 def test_train_starts_and_ends_its_own_ray_twice_with_a_factory():
     script = """
 import gymnasium, psutil, ray, flappy_apex

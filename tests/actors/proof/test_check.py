@@ -10,8 +10,8 @@ from actors.proof import reach
 from actors.proof.check import check
 from actors.proof.rounding import FLAP, GLIDE, Moves
 from actors.proof.velocities import inherited_velocities
+from actors.scoring import finish
 from flappy_apex import evaluate
-from flappy_apex.evaluation import finish
 from flappy_core.errors import InputError
 from flappy_core.policy import Layer, Policy, best_action, softmax
 from tests.actors.proof.brute_force import observe, reachable
