@@ -1,4 +1,4 @@
-"""Finds what an earlier session of a run left in its folder, whatever is missing or damaged."""
+"""Finds what a run has left in its folder, whatever is missing or damaged."""
 
 import secrets
 import shutil
