@@ -92,14 +92,14 @@ def session(values, history, stop=None, at_write=None, at_call=None):
     if pid := os.fork():
         status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
         return {0: "finished", 2: "refused", 130: "interrupted", -signal.SIGKILL: "killed"}[status]
-    writes, calls, status = itertools.count(), itertools.count(), 1
+    writes, calls, stored, status = itertools.count(), itertools.count(), itertools.count(), 1
 
     def moving(source, target, move=os.replace):
         if next(writes) == at_write:
             os.kill(os.getpid(), stop)
         move(source, target)
         if Path(target).name == POLICY_FILE and Path(target).parent.name != "mirror":
-            os.link(target, history / f"{os.getpid()}-{os.stat(target).st_ino}")
+            os.link(target, history / f"{next(stored):06d}")
 
     def invoke(*arguments, invoke=runtime.invoke):
         if next(calls) == at_call:
@@ -152,7 +152,7 @@ class History:
         if (ledger := Ledger.read(RunFolder(folder))) and ledger.best and ledger.best["proof"]:
             assert is_proved(ledger.best["policy"])
             self.proofs.add(ledger.best["policy"])
-        for path in history.iterdir():
+        for path in sorted(history.iterdir()):  # each moment counts, since training again may make up for a loss
             self.held(folder, POLICY_FORMAT.read(path))
         if ending == "finished":
             self.damaged.discard(folder)
@@ -161,7 +161,9 @@ class History:
         return ending
 
     def held(self, folder, policy):
-        self.best[folder] = max(self.best.get(folder, (False, -np.inf)), self.rank(policy))
+        rank = self.rank(policy)
+        assert rank >= self.best.get(folder, rank), f"{folder} went from {self.best[folder]} to {rank}"
+        self.best[folder] = rank
 
     def verify(self):
         for folder in {*self.best, self.mirror}:
@@ -169,7 +171,6 @@ class History:
                 assert folder in self.damaged or folder not in self.best, f"{folder} lost its policy"
             else:
                 self.held(folder, policy)
-                assert self.rank(policy) == self.best[folder], f"{folder}: {self.rank(policy)} < {self.best[folder]}"
 
     def train(self):
         return self.run(self.values | {"run_dir": self.folder}, self.folder)
@@ -183,12 +184,17 @@ class History:
             self.folder, self.best[folder] = folder, max(self.best[self.mirror], self.rank(stored_policy(folder)))
         return ending
 
+    def spare_checkpoints(self):
+        """The only one is mostly left alone, since a history without any goes no further."""
+        checkpoints = numbered(self.folder / "checkpoints")
+        return checkpoints if len(checkpoints) > 1 or self.rng.random() < 0.15 else []
+
     def damage(self):
         """Anything but the only copy of the best policy, which nothing could bring back."""
         folder = RunFolder(self.folder)
         ledger, policy = Ledger.read(folder), stored_policy(self.folder)
         files = [folder.summary, folder.config, folder.metrics]
-        files += [file for path in numbered(folder.checkpoints)[-1:] for file in sorted(path.iterdir())]
+        files += [file for path in self.spare_checkpoints()[-1:] for file in sorted(path.iterdir())]
         if ledger and ledger.best and ledger.best["policy"] == policy:
             files += [folder.policy, folder.ledger] * 2
         if not (files := [file for file in files if file.exists() and file.stat().st_size]):
@@ -204,7 +210,7 @@ class History:
         return file.name
 
     def delete(self):
-        if not (checkpoints := numbered(self.folder / "checkpoints")):
+        if not (checkpoints := self.spare_checkpoints()):
             return "nothing"
         shutil.rmtree(path := self.rng.choice([checkpoints[-1], *checkpoints]))
         return path.name
