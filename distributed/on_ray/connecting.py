@@ -77,16 +77,6 @@ def environment(**values: str) -> Iterator[None]:
         os.environ.update(before)
 
 
-@contextmanager
-def _no_logging() -> Iterator[None]:
-    before = logging.root.manager.disable
-    logging.disable()
-    try:
-        yield
-    finally:
-        logging.disable(before)
-
-
 def _init(**options: Any) -> str | None:
     import ray
 
@@ -151,7 +141,7 @@ def _join(cleanup: ExitStack, address: str, env: str, scratch: Path) -> str | No
     cleanup.callback(ray.shutdown)
     modules = modules_to_ship(env)
     try:
-        with _no_logging(), _out_of_the_current_folder(scratch):
+        with silence(), _out_of_the_current_folder(scratch):
             return _init(address=address, runtime_env={"py_modules": modules})
     except (ConnectionError, RuntimeError, ValueError, ray.exceptions.RayError) as error:
         raise InputError(f"cannot join the Ray cluster at {address}: {' '.join(str(error).split())}") from None
