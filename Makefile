@@ -10,7 +10,7 @@ setup: .venv/ready
 .venv/trains: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/$(INSTALL) --editable .
-	$(BIN)/python -m distributed.warming
+	$(BIN)/python -m distributed.precompile
 	touch $@
 
 .venv/ready: .venv/trains

@@ -5,15 +5,15 @@ from typing import Any
 import numpy as np
 
 from actors.exploration import epsilon, with_noise
-from actors.games.catalog import make_engine, potential
-from actors.games.settings import GameSettings
 from actors.n_step import CRASHED, IDLE, ONGOING, TIMED_OUT, Window
 from actors.settings import ActorSettings, ExplorationSettings
 from flappy_core.codec import pack, unpack
 from flappy_core.errors import DivergedError, FlappyError
 from flappy_core.kernels import kernel
 from flappy_core.messages import PlayReport, Progress
-from flappy_core.policy import Policy
+from flappy_core.policy.policy import Policy
+from flappy_games.catalog import make_engine, potential
+from flappy_games.settings import GameSettings
 
 _NO_LIMIT = np.iinfo(np.int64).max
 _EPISODE = ("_lengths", "_scores", "_limits", "_rehearsing")

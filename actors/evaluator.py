@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from actors.games.catalog import make_engine, protocol
-from actors.games.settings import GameSettings
-from actors.scoring import play_games
 from actors.settings import EvaluationSettings
 from flappy_core.codec import pack
 from flappy_core.messages import Exam, Questions
-from flappy_core.policy import Policy
+from flappy_core.policy.policy import Policy
+from flappy_games.catalog import make_engine, protocol
+from flappy_games.scoring import play_games
+from flappy_games.settings import GameSettings
 
 _SLICE_SECONDS = 0.25
 _TRYING, _CONFIRMING, _REPORTING, _REHEARSING, _RANKING = range(5)  # no two of these share a game
@@ -47,7 +47,7 @@ class Evaluator:
     def _examine(self, policy: Policy, questions: Questions) -> Generator[float, None, Exam]:
         began, settings = time.monotonic(), self._settings
         if questions.purpose == "check":
-            from actors.proof.check import check
+            from flappy_games.flappy.proof.check import check
 
             rng = np.random.default_rng(self._stream(_REHEARSING, policy.updates))
             result = yield from check(policy, self._game.level, settings.proof_states, rng)

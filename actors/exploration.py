@@ -6,7 +6,7 @@ import numpy as np
 
 from actors.settings import ExplorationSettings
 from flappy_core.messages import Progress
-from flappy_core.policy import Policy
+from flappy_core.policy.policy import Policy
 
 
 def epsilon(settings: ExplorationSettings, actor: int, actors: int, progress: Progress) -> float:

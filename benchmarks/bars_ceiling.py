@@ -5,8 +5,8 @@ import argparse
 import numpy as np
 
 import flappy_apex
-from actors.games import bars
-from actors.games.settings import GameSettings
+from flappy_games.bars import engine as bars
+from flappy_games.settings import GameSettings
 
 STEPS = 1000
 

@@ -11,8 +11,8 @@ from pathlib import Path
 import psutil
 
 from benchmarks.harness import family, save, start, summary_of
-from flappy_core.checkpoints import newest_checkpoint, numbered
-from flappy_core.run_folder import RunFolder
+from flappy_core.storage.checkpoints import newest_checkpoint, numbered
+from flappy_core.storage.run_folder import RunFolder
 
 INTERVAL = 3.0
 

@@ -16,7 +16,7 @@ from pathlib import Path
 
 import psutil
 
-from flappy_core.run_folder import RunFolder
+from flappy_core.storage.run_folder import RunFolder
 
 RESULTS = Path(__file__).parent / "results"
 LAUNCH = [sys.executable, "-m", "distributed.launch"]

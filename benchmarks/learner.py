@@ -9,8 +9,8 @@ from torch import nn
 
 from benchmarks.harness import save, seconds_of
 from benchmarks.parts import role, transitions
-from distributed.flow import Sizes
-from distributed.layering import resolve
+from distributed.control.flow import Sizes
+from distributed.options.resolve import resolve
 from flappy_core.messages import Progress, Sample
 
 NETWORKS = {"default": {}, "Bailey's": {"recipe": "bailey"}, "wide": {"network.layers": (512, 512, 512)}}

@@ -4,7 +4,7 @@ import argparse
 import multiprocessing
 
 from benchmarks.harness import save, seeds
-from distributed.trial import run_trial
+from flappy_apex.sweeps.trial import run_trial
 
 BASE = {"serial": True, "pipe_gap": 80, "max_updates": 16_000, "evaluation.every": 1024, "evaluation.episodes": 20}
 LEVERS = {

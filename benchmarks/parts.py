@@ -7,16 +7,16 @@ from pathlib import Path
 
 import numpy as np
 
-from actors.games.catalog import make_engine, make_task
-from actors.games.level import Level
-from actors.proof.check import check
-from actors.scoring import finish
 from benchmarks.harness import HAS_PLE, save, seconds_of, train
-from distributed.layering import resolve
-from distributed.roles import Role
+from distributed.options.resolve import resolve
+from distributed.runtimes.roles import Role
 from flappy_core.messages import Priorities, Progress, Sample, Transitions
-from flappy_core.policy import load_policy
-from flappy_core.run_folder import RunFolder
+from flappy_core.policy.policy import load_policy
+from flappy_core.storage.run_folder import RunFolder
+from flappy_games.catalog import make_engine, make_task
+from flappy_games.flappy.level import Level
+from flappy_games.flappy.proof.check import check
+from flappy_games.scoring import finish
 
 MESSAGE, ROUND = 8192, 64 * 512
 

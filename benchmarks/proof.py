@@ -6,10 +6,10 @@ import subprocess
 import sys
 
 import flappy_apex
-from actors.games.level import Level
-from actors.proof.check import check
-from actors.scoring import finish
 from benchmarks.harness import HAS_PLE, seconds_of, spread
+from flappy_games.flappy.level import Level
+from flappy_games.flappy.proof.check import check
+from flappy_games.scoring import finish
 
 
 def main():

@@ -9,7 +9,7 @@ from contextlib import ExitStack
 from benchmarks import parts
 from benchmarks.harness import HAS_PLE, in_fresh_process, run_peer, save, seeds, spread, train_once
 from benchmarks.peers import entrants, replay
-from distributed.layering import resolve
+from distributed.options.resolve import resolve
 
 NAMES = {
     "sb3-dqn": "SB3 DQN",
@@ -60,7 +60,7 @@ class Table:
 
 
 def bare_ray_init():
-    from distributed.on_ray.connecting import connect
+    from distributed.runtimes.on_ray.connecting import connect
 
     began = time.monotonic()
     with ExitStack() as cleanup:

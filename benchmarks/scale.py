@@ -9,8 +9,8 @@ from pathlib import Path
 import psutil
 
 from benchmarks.harness import family, megabytes, save, start, summary_of
-from distributed.flow import Sizes
-from distributed.layering import resolve
+from distributed.control.flow import Sizes
+from distributed.options.resolve import resolve
 
 CASES = [
     *({"actors": count} for count in (1, 2, 4, 8, 16, 32)),

@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.harness import megabytes, save, spread, summary_of, train
-from flappy_core.run_folder import RunFolder
+from flappy_core.storage.run_folder import RunFolder
 
 
 def main():

@@ -14,9 +14,9 @@ from matplotlib.figure import Figure
 from benchmarks.harness import RESULTS, seeds
 from benchmarks.peers import sb3, tabular
 from benchmarks.peers.judging import game_of
-from distributed.layering import resolve
-from distributed.trial import run_trial
-from flappy_apex import charts
+from distributed.options.resolve import resolve
+from flappy_apex.reports import charts
+from flappy_apex.sweeps.trial import run_trial
 
 STEPS = {"flappy": 491_520, "bars": 983_040}
 EXAMINATIONS = 6

@@ -9,7 +9,7 @@ import time
 from collections.abc import Sequence
 from typing import NoReturn
 
-from distributed.stopping import Stop, run_as_process
+from distributed.control.stopping import Stop, run_as_process
 
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
@@ -20,8 +20,8 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
 
 
 def _run(arguments: Sequence[str], stop: Stop, began: float) -> int:
-    from distributed.flags import Parser, given_settings
-    from distributed.layering import fields
+    from distributed.options.flags import Parser, given_settings
+    from distributed.options.resolve import fields
 
     parser = Parser("flappy train", __doc__)
     parser.add_argument("--config", metavar="FILE", help="Read settings from a YAML file.")
@@ -29,8 +29,8 @@ def _run(arguments: Sequence[str], stop: Stop, began: float) -> int:
     parser.add_settings(fields())
     options = parser.parse(arguments)
 
-    from distributed.display import for_stdout
-    from distributed.settings_file import with_config
+    from distributed.monitoring.display import for_stdout
+    from distributed.options.settings_file import with_config
     from distributed.training import train
 
     given = with_config(options.config, given_settings(options))

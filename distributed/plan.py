@@ -10,21 +10,21 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from actors.games.catalog import make_task, protocol
-from actors.games.trust import permit
-from distributed.admission import admit
-from distributed.layering import resolve
-from distributed.mirroring import Mirror, anchored, is_url
-from distributed.presets import Values
-from distributed.reopening import recheck_proof, recover, reopen
-from distributed.resuming import resumed_settings
-from distributed.settings import BUDGETS, Settings
-from flappy_core.checkpoints import Checkpoint
+from distributed.options.presets import Values
+from distributed.options.resolve import resolve
+from distributed.options.settings import BUDGETS, Settings
+from distributed.recovery.mirroring import Mirror, anchored, is_url
+from distributed.recovery.reopening import recheck_proof, recover, reopen
+from distributed.recovery.resuming import resumed_settings
+from distributed.resources import admit
 from flappy_core.errors import InputError
-from flappy_core.ledger import Ledger
-from flappy_core.policy import Layer
-from flappy_core.run_folder import RunFolder
+from flappy_core.policy.policy import Layer
+from flappy_core.storage.checkpoints import Checkpoint
+from flappy_core.storage.ledger import Ledger
+from flappy_core.storage.run_folder import RunFolder
 from flappy_core.task import Task
+from flappy_core.user_code import permit
+from flappy_games.catalog import make_task, protocol
 
 _LARGEST_SOLVED = 2000  # a larger screen would hold the start up for minutes
 
@@ -130,7 +130,7 @@ def _goal(settings: Settings, notify: Callable[[str], None]) -> tuple[str, float
 
 def _can_be_survived(settings: Settings) -> bool:
     """A level too large to solve gets the benefit of the doubt."""
-    from actors.proof.solve import TooLargeError, survivable
+    from flappy_games.flappy.proof.solve import TooLargeError, survivable
 
     try:
         return max(settings.width, settings.height) > _LARGEST_SOLVED or survivable(settings.level)

@@ -7,20 +7,20 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from distributed.coordinator import Coordinator
-from distributed.display import Display, closing_lines
+from distributed.control.coordinator import Coordinator
+from distributed.control.stopping import Stop
+from distributed.monitoring.display import Display, closing_lines
+from distributed.monitoring.summary import Summary
+from distributed.options.presets import Values
+from distributed.options.settings_file import settings_text
 from distributed.plan import Plan, make_plan
-from distributed.presets import Values
-from distributed.resuming import resumed_settings
-from distributed.runtime import Runtime, SerialRuntime
-from distributed.settings_file import settings_text
-from distributed.stopping import Stop
-from distributed.summary import Summary
-from distributed.warming import compile_kernels
-from flappy_core.checkpoints import numbered
+from distributed.precompile import compile_kernels
+from distributed.recovery.resuming import resumed_settings
+from distributed.runtimes.runtime import Runtime, SerialRuntime
 from flappy_core.errors import FlappyError
-from flappy_core.files import write_atomically
-from flappy_core.policy import POLICY_FILE
+from flappy_core.policy.policy import POLICY_FILE
+from flappy_core.storage.checkpoints import numbered
+from flappy_core.storage.files import write_atomically
 
 
 def train(
@@ -160,7 +160,7 @@ def _open_runtime(plan: Plan, owns_process: bool, display: Display) -> tuple[Pla
     if plan.settings.serial:
         compile_kernels(plan.settings, plan.task)
         return plan, SerialRuntime()
-    from distributed.on_ray.connecting import open_ray
+    from distributed.runtimes.on_ray.connecting import open_ray
 
     runtime, settings = open_ray(plan, owns_process, display.say)
     return replace(plan, settings=settings), runtime

@@ -10,19 +10,19 @@ try:
     import gymnasium
 
     from flappy_core.errors import FlappyError, InputError
-    from flappy_core.policy import Policy, load_policy
+    from flappy_core.policy.policy import Policy, load_policy
 finally:
     signal.pthread_sigmask(signal.SIG_SETMASK, _mask)
 
 if TYPE_CHECKING:
-    from distributed.settings import Settings
+    from distributed.options.settings import Settings
     from flappy_apex.evaluation import Scores, evaluate
     from flappy_apex.runs import Run, train
 
 __all__ = ["FlappyError", "InputError", "Policy", "Run", "Scores", "Settings", "evaluate", "load_policy", "train"]
 
 _HOMES = {
-    "Settings": "distributed.settings",
+    "Settings": "distributed.options.settings",
     "Run": "flappy_apex.runs",
     "train": "flappy_apex.runs",
     "Scores": "flappy_apex.evaluation",

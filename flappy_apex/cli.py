@@ -27,7 +27,7 @@ def main() -> NoReturn:
 
         train(sys.argv[2:])
     if sys.argv[1:2] == ["sweep"]:
-        from distributed.stopping import run_as_process
+        from distributed.control.stopping import run_as_process
 
         run_as_process(lambda _: run(sys.argv[1:]), ["flappy", *sys.argv[1:]])
     escape_what_cannot_be_shown()

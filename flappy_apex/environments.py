@@ -8,12 +8,12 @@ from gymnasium.spaces import Box, Discrete
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
-from actors.games.catalog import make_engine
-from actors.games.engine import Engine
-from actors.games.level import Course
-from actors.games.settings import GameSettings
-from distributed.layering import build
+from distributed.options.resolve import build
 from flappy_core.errors import InputError
+from flappy_games.catalog import make_engine
+from flappy_games.engine import Engine
+from flappy_games.flappy.level import Course
+from flappy_games.settings import GameSettings
 
 _METADATA = {"render_modes": ["human", "rgb_array"], "render_fps": 30}
 
@@ -53,15 +53,15 @@ class _Games:
     def frames(self) -> list[np.ndarray] | None:
         if self._render_mode != "rgb_array":
             return None
-        from actors.games.drawing import draw, pixels
+        from flappy_games.rendering import draw, pixels
 
         return [pixels(draw(self.engine, game)) for game in range(self.count)]
 
     def observe(self) -> np.ndarray:
         """In the human mode this also shows the first game."""
         if self._render_mode == "human":
-            from actors.games.drawing import draw, frame_rate
-            from actors.games.window import Window
+            from flappy_games.rendering import draw, frame_rate
+            from flappy_games.screen import Window
 
             self._window = self._window or Window(self.game.env, frame_rate(self.game))
             self._window.show(draw(self.engine, 0))

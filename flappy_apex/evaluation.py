@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from actors.games.catalog import make_engine, make_task, protocol
-from actors.games.level import Course, Level
-from actors.games.settings import GameSettings
-from actors.games.trust import permit
-from actors.scoring import finish, play_games
-from distributed.layering import build
+from distributed.options.resolve import build
 from flappy_core.errors import InputError
-from flappy_core.policy import Policy, load_policy
+from flappy_core.policy.policy import Policy, load_policy
+from flappy_core.user_code import permit
+from flappy_games.catalog import make_engine, make_task, protocol
+from flappy_games.flappy.level import Course, Level
+from flappy_games.scoring import finish, play_games
+from flappy_games.settings import GameSettings
 
 _MOST_EPISODES = 1_000_000
 
@@ -42,7 +42,7 @@ def named_env(values: dict[str, Any]) -> dict[str, Any]:
     """With an id in place of an `env` that is a function."""
     if not callable(values.get("env")):
         return values
-    from actors.games.gym_engine import register_factory
+    from flappy_games.gym.engine import register_factory
 
     return values | {"env": register_factory(values["env"])}
 

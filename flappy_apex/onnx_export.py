@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-from flappy_core.policy import Policy
+from flappy_core.policy.policy import Policy
 
 _OPSET, _IR_VERSION = 17, 8  # old enough for the runtimes that people have
 

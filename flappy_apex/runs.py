@@ -11,14 +11,14 @@ from pathlib import Path
 from typing import Any
 
 from distributed import training
-from distributed.display import Display, for_stdout
-from distributed.layering import flatten
-from distributed.settings import Settings
-from distributed.settings_file import with_config
-from distributed.stopping import Stop
+from distributed.control.stopping import Stop
+from distributed.monitoring.display import Display, for_stdout
+from distributed.options.resolve import flatten
+from distributed.options.settings import Settings
+from distributed.options.settings_file import with_config
 from flappy_apex.evaluation import named_env
-from flappy_core.policy import Policy, load_policy
-from flappy_core.run_folder import RunFolder
+from flappy_core.policy.policy import Policy, load_policy
+from flappy_core.storage.run_folder import RunFolder
 
 
 @dataclass(frozen=True)

@@ -6,12 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
-from actors.games import drawing
-from actors.games.catalog import make_engine, protocol
-from actors.games.drawing import pygame
-from actors.games.level import Course
-from actors.games.settings import GameSettings
-from flappy_core.policy import Policy
+from flappy_core.policy.policy import Policy
+from flappy_games import rendering as drawing
+from flappy_games.catalog import make_engine, protocol
+from flappy_games.flappy.level import Course
+from flappy_games.rendering import pygame
+from flappy_games.settings import GameSettings
 
 Film = Generator[pygame.Surface, bool | None, None]
 """Send it whether the person flapped."""

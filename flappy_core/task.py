@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from flappy_core.policy import Layer
+from flappy_core.policy.policy import Layer
 
 
 @dataclass(frozen=True, eq=False)

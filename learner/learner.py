@@ -14,15 +14,15 @@ from torch import Tensor
 from flappy_core.codec import pack, unpack
 from flappy_core.errors import DivergedError
 from flappy_core.messages import LearnReport, Priorities, Progress, Sample
-from flappy_core.policy import Layer, Policy
+from flappy_core.policy.policy import Layer, Policy
 from flappy_core.task import Task
+from learner.batches import Feeder
+from learner.compiled.mlp import initial_parameters, split_matrices
+from learner.cuda_graph import CaptureError, Stepper, checked_graph, step_eagerly
 from learner.devices import device_name, pick_device
-from learner.feeding import Feeder
-from learner.heads import Batch, CategoricalLoss
 from learner.layout import ACTIVATIONS, Layout
-from learner.network import initial_parameters, split_matrices
+from learner.losses import Batch, CategoricalLoss
 from learner.settings import LearnerSettings, NetworkSettings
-from learner.stepping import CaptureError, Stepper, checked_graph, step_eagerly
 from learner.update import Update, learning_rate, schedule
 
 

@@ -42,5 +42,5 @@ class LearnerSettings(Section):
 
     @property
     def fits_tiles(self) -> bool:
-        """Whether `learner.tiles` can do the matrix products, on any CPU."""
+        """Whether `learner.compiled.tiles` can do the matrix products, on any CPU."""
         return self.threads == 1 and self.batch_size % 64 == 0

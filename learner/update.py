@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 
 from flappy_core.task import Task
-from learner.heads import Batch, CategoricalLoss, DuelingHead, Fit, QLoss
+from learner.compiled.mlp import Network
+from learner.compiled.products import products_for
 from learner.layout import Layout
-from learner.network import Network
-from learner.products import products_for
+from learner.losses import Batch, CategoricalLoss, DuelingHead, Fit, QLoss
 from learner.settings import LearnerSettings, NetworkSettings
 
 _BETA1, _BETA2, _EPSILON = 0.9, 0.999, 1e-8

@@ -13,12 +13,12 @@ import numpy as np
 import psutil
 import pytest
 
-from actors.games.catalog import make_task
-from actors.games.engine import Engine, Step
-from actors.games.settings import GameSettings
-from flappy_core.checkpoints import newest_checkpoint
 from flappy_core.codec import unpack
-from flappy_core.policy import Layer, Policy
+from flappy_core.policy.policy import Layer, Policy
+from flappy_core.storage.checkpoints import newest_checkpoint
+from flappy_games.catalog import make_task
+from flappy_games.engine import Engine, Step
+from flappy_games.settings import GameSettings
 
 ROOT = Path(__file__).parent.parent
 SHARED = ROOT.parent / "shared"

@@ -5,8 +5,8 @@ import pytest
 import yaml
 from ray.autoscaler._private.util import prepare_config, validate_config
 
-from distributed.flags import Parser, given_settings
-from distributed.layering import fields, resolve
+from distributed.options.flags import Parser, given_settings
+from distributed.options.resolve import fields, resolve
 from tests.support import ROOT
 
 

@@ -6,9 +6,9 @@ import sys
 
 import pytest
 
-from distributed.flags import show
-from distributed.layering import fields
-from distributed.presets import with_presets
+from distributed.options.flags import show
+from distributed.options.presets import with_presets
+from distributed.options.resolve import fields
 from tests.support import FLAPPY, ROOT, run, starts_ray
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

@@ -5,26 +5,28 @@ import site
 import sys
 import tomllib
 import venv
+import zipfile
 from pathlib import Path
 
 import pytest
 
+from flappy_core.packages import PACKAGES
 from tests.support import ROOT, TINY, flags, run, summary_of
 
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
-PACKAGES = PROJECT["tool"]["setuptools"]["packages"]
 
 
-def test_every_package_is_listed():
-    tops = {package.partition(".")[0] for package in PACKAGES}
-    found = {".".join(path.relative_to(ROOT).parent.parts) for top in tops for path in (ROOT / top).rglob("*.py")}
-    assert found == set(PACKAGES)
+def test_the_wheel_has_every_module(wheel):
+    others = {"benchmarks", "build", "examples", "runs", "tests"}
+    assert {path.relative_to(ROOT).parts[0] for path in ROOT.glob("[!.]*/*.py")} - others == set(PACKAGES)
+    modules = {str(path.relative_to(ROOT)) for package in PACKAGES for path in (ROOT / package).rglob("*.py")}
+    assert {name for name in zipfile.ZipFile(wheel).namelist() if name.endswith(".py")} == modules
 
 
 @pytest.fixture(scope="module")
 def wheel(tmp_path_factory):
     source = tmp_path_factory.mktemp("source")
-    for name in {package.partition(".")[0] for package in PACKAGES}:
+    for name in PACKAGES:
         shutil.copytree(ROOT / name, source / name, ignore=shutil.ignore_patterns("__pycache__"))
     for name in ("pyproject.toml", "README.md", "LICENSE"):
         shutil.copy(ROOT / name, source)

@@ -7,10 +7,10 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from actors.games.catalog import make_engine, make_task, protocol
-from actors.games.settings import GameSettings
-from actors.scoring import finish, play_games
-from flappy_core.policy import Layer, Policy
+from flappy_core.policy.policy import Layer, Policy
+from flappy_games.catalog import make_engine, make_task, protocol
+from flappy_games.scoring import finish, play_games
+from flappy_games.settings import GameSettings
 
 TIME_LIMIT = 1000
 

@@ -13,7 +13,7 @@ from ray.rllib.algorithms.dqn import DQNConfig
 from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
 
 from benchmarks.peers.judging import TIME_LIMIT, Referee, features_of, game_of
-from distributed.on_ray.connecting import connect
+from distributed.runtimes.on_ray.connecting import connect
 from flappy_core.silence import silence
 
 ENV = "FlappyWithFeatures-v0"

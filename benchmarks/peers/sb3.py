@@ -8,8 +8,8 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.utils import LinearSchedule
 from stable_baselines3.common.vec_env import VecEnv
 
-from actors.games.catalog import make_engine
 from benchmarks.peers.judging import TIME_LIMIT, Referee, features_of
+from flappy_games.catalog import make_engine
 
 
 class EngineVecEnv(VecEnv):

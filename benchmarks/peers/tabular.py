@@ -3,8 +3,8 @@
 import numpy as np
 from numba import njit
 
-from actors.games.catalog import make_engine
 from benchmarks.peers.judging import Referee
+from flappy_games.catalog import make_engine
 
 GAMES, RATE, EPSILON = 64, 0.2, 0.1
 

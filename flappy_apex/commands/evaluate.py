@@ -3,13 +3,13 @@
 from dataclasses import asdict
 from typing import Any
 
-from distributed.display import figure
-from distributed.flags import given_settings, whole
+from distributed.monitoring.display import figure
+from distributed.options.flags import given_settings, whole
 from flappy_apex.commands.shared import LEVEL, emit, policy_parser, progress_bar, table, user_path, writing
 from flappy_apex.evaluation import Scores, evaluate, game_of
 from flappy_core.errors import InputError
 from flappy_core.extras import require
-from flappy_core.policy import load_policy
+from flappy_core.policy.policy import load_policy
 
 
 def run(arguments: list[str]) -> int:
@@ -55,7 +55,7 @@ def run(arguments: list[str]) -> int:
     cells = list(zip(points, results, strict=True))
     lines = table([[*points[0], *_figures(results[0])], *([*p.values(), *_figures(s).values()] for p, s in cells)])
     if options.heat_map:
-        from flappy_apex.charts import heat_map
+        from flappy_apex.reports.charts import heat_map
 
         with writing(options.heat_map) as draft:
             heat_map(points, [scores.mean for scores in results]).savefig(draft, format="png")
@@ -68,7 +68,7 @@ def run(arguments: list[str]) -> int:
 def _points(grid: list[str]) -> list[dict[str, Any]]:
     if not grid:
         return [{}]
-    from distributed.sweep_plan import grid_points
+    from flappy_apex.sweeps.plan import grid_points
 
     return grid_points(grid)
 

@@ -3,7 +3,7 @@
 from flappy_apex.commands.shared import beside, emit, policy_parser, user_path, writing
 from flappy_core.errors import InputError
 from flappy_core.extras import require
-from flappy_core.policy import load_policy
+from flappy_core.policy.policy import load_policy
 
 
 def run(arguments: list[str]) -> int:

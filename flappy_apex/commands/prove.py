@@ -2,13 +2,13 @@
 
 import shlex
 
-from actors.proof.check import check
-from actors.scoring import finish
 from actors.settings import EvaluationSettings
-from distributed.flags import given_settings, whole
+from distributed.options.flags import given_settings, whole
 from flappy_apex.commands.shared import LEVEL, beside, emit, policy_parser, progress_bar, user_path, writing
 from flappy_apex.evaluation import game_of
-from flappy_core.policy import load_policy
+from flappy_core.policy.policy import load_policy
+from flappy_games.flappy.proof.check import check
+from flappy_games.scoring import finish
 
 
 def run(arguments: list[str]) -> int:

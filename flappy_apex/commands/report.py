@@ -3,15 +3,15 @@
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from distributed.flags import Parser
-from distributed.sweep_plan import Sweep, ranking_table
+from distributed.options.flags import Parser
 from flappy_apex.commands.shared import add_json, emit, user_path, writing
-from flappy_apex.run_records import Record, group_by_point, group_by_settings
+from flappy_apex.reports.records import Record, group_by_point, group_by_settings
+from flappy_apex.sweeps.plan import Sweep, ranking_table
 from flappy_core.errors import InputError
 from flappy_core.extras import require
 
 if TYPE_CHECKING:
-    from flappy_apex.reporting import Chart
+    from flappy_apex.reports.page import Chart
 
 _MOST_POINTS = 8  # more lines than this cannot be told apart
 
@@ -44,7 +44,7 @@ def run(arguments: list[str]) -> int:
 
 def _of_runs(folders: list[Path]) -> tuple[str, list["Chart"]]:
     records = [Record.read(folder) for folder in folders]
-    from flappy_apex.reporting import draw_charts, page, runs_table
+    from flappy_apex.reports.page import draw_charts, page, runs_table
 
     drawn = draw_charts(group_by_settings(records))
     return page(records[0].name if len(records) == 1 else f"{len(records)} runs", runs_table(records), drawn), drawn
@@ -55,7 +55,7 @@ def _of_sweep(folders: list[Path]) -> tuple[str, list["Chart"]]:
         raise InputError("a sweep gets a report of its own, so give only its folder")
     if not (ranking := (sweep := Sweep.read(folders[0])).ranking()):
         raise InputError(f"no trial of {folders[0]} has finished yet")
-    from flappy_apex.reporting import draw_charts, page
+    from flappy_apex.reports.page import draw_charts, page
 
     drawn = draw_charts(group_by_point(sweep, ranking[:_MOST_POINTS]), as_trials=True)
     remark = f"The charts show the best {_MOST_POINTS} points." * (len(ranking) > _MOST_POINTS)

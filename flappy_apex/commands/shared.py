@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from distributed.flags import Parser
+from distributed.options.flags import Parser
 from flappy_core.errors import InputError, printable
 
 LEVEL = ("width", "height", "pipe_gap")

@@ -1,13 +1,13 @@
 """Say whether a perfect player can survive a level for ever, and find the narrowest gap that allows it."""
 
-from actors.games.settings import GameSettings
-from actors.proof.solve import TooLargeError, narrowest_gap, survivable
-from distributed.flags import Parser, given_settings
-from distributed.layering import build
+from distributed.options.flags import Parser, given_settings
+from distributed.options.resolve import build
 from flappy_apex.commands.shared import LEVEL, add_json, emit
 from flappy_apex.evaluation import game_of
 from flappy_core.errors import InputError
-from flappy_core.policy import load_policy
+from flappy_core.policy.policy import load_policy
+from flappy_games.flappy.proof.solve import TooLargeError, narrowest_gap, survivable
+from flappy_games.settings import GameSettings
 
 
 def run(arguments: list[str]) -> int:

@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from distributed.display import figure
-from distributed.flags import Parser, given_settings, whole
-from distributed.layering import fields
-from distributed.on_ray.tuning import run_trials
-from distributed.presets import Values
-from distributed.settings_file import with_config
-from distributed.sweep_plan import Sweep, grid_points, random_point, ranking_table
+from distributed.monitoring.display import figure
+from distributed.options.flags import Parser, given_settings, whole
+from distributed.options.presets import Values
+from distributed.options.resolve import fields
+from distributed.options.settings_file import with_config
 from flappy_apex.commands.shared import add_json, emit, note, table
+from flappy_apex.sweeps.plan import Sweep, grid_points, random_point, ranking_table
+from flappy_apex.sweeps.tuning import run_trials
 from flappy_core.errors import FlappyError, InputError
 from flappy_core.extras import require
 

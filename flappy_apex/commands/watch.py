@@ -4,15 +4,15 @@ import itertools
 import os
 from contextlib import closing, suppress
 
-from actors.games.drawing import frame_rate
-from actors.games.window import Window
-from distributed.flags import given_settings, whole
+from distributed.options.flags import given_settings, whole
 from flappy_apex.commands.shared import LEVEL, emit, policy_parser, user_path, writing
 from flappy_apex.evaluation import prepare
 from flappy_apex.watching import Film, film, save_gif, save_mp4
 from flappy_core.errors import InputError
 from flappy_core.extras import require
 from flappy_core.silence import silence
+from flappy_games.rendering import frame_rate
+from flappy_games.screen import Window
 
 _FORMATS = {".gif": (save_gif, "PIL"), ".mp4": (save_mp4, "imageio_ffmpeg")}
 _LONGEST_GIF = 120  # seconds; its frames are all held in memory

@@ -6,13 +6,13 @@ from hypothesis import strategies as st
 from actors import actor as actor_module
 from actors.actor import Actor
 from actors.exploration import epsilon
-from actors.games.flappy import FlappyEngine
-from actors.games.level import Level
-from actors.games.settings import GameSettings
 from actors.settings import ActorSettings, ExplorationSettings
 from flappy_core.codec import pack
 from flappy_core.messages import ACTION, DISCOUNT, RETURN, Progress, Transitions
-from flappy_core.policy import Layer, Policy
+from flappy_core.policy.policy import Layer, Policy
+from flappy_games.flappy.engine import FlappyEngine
+from flappy_games.flappy.level import Level
+from flappy_games.settings import GameSettings
 from tests.support import CountingEngine, random_policy, seed
 
 GREEDY = ExplorationSettings(base=0)

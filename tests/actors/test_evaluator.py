@@ -3,11 +3,11 @@ from dataclasses import replace
 import pytest
 
 from actors.evaluator import Evaluator
-from actors.games.settings import GameSettings
-from actors.scoring import finish, play_games
 from actors.settings import EvaluationSettings
 from flappy_core.messages import Questions
-from flappy_core.policy import Layer, Policy
+from flappy_core.policy.policy import Layer, Policy
+from flappy_games.scoring import finish, play_games
+from flappy_games.settings import GameSettings
 from tests.support import CountingEngine, random_policy, seed
 
 

@@ -4,9 +4,9 @@ import pytest
 import ray
 from ray.cluster_utils import Cluster
 
-from distributed.layering import resolve
-from distributed.on_ray.hosts import Learner
-from distributed.roles import Role
+from distributed.options.resolve import resolve
+from distributed.runtimes.on_ray.hosts import Learner
+from distributed.runtimes.roles import Role
 from flappy_core.errors import FlappyError
 from tests.support import LAUNCH, TINY, flags, run, summary_of, wait_until
 

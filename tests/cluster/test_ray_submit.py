@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from flappy_core.policy import load_policy
+from flappy_core.policy.policy import load_policy
 from tests.support import ROOT, run
 
 pytestmark = pytest.mark.cluster

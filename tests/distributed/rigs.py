@@ -4,7 +4,7 @@ import random
 from collections import deque
 
 from distributed import training
-from distributed.runtime import Reply, SerialRuntime
+from distributed.runtimes.runtime import Reply, SerialRuntime
 
 
 class Shuffled(SerialRuntime):

@@ -7,7 +7,7 @@ from gymnasium.utils.env_checker import check_env
 from gymnasium.vector import AutoresetMode
 
 from flappy_apex import InputError
-from tests.actors.games.recordings import pilot
+from tests.flappy_games.flappy.recordings import pilot
 
 FLAPPY = "flappy_apex:FlappyBird-PLE-v0"
 

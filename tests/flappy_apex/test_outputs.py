@@ -12,19 +12,20 @@ import pytest
 from matplotlib.figure import Figure
 from PIL import Image
 
-from actors.games.catalog import make_engine
-from actors.games.drawing import AGENT, PERSON, pixels
-from actors.games.level import Course, Level
-from actors.games.settings import GameSettings
-from distributed.display import closing_lines
-from distributed.sweep_plan import Sweep
-from distributed.trial import run_trial
-from flappy_apex import InputError, charts, cli
+from distributed.monitoring.display import closing_lines
+from flappy_apex import InputError, cli
 from flappy_apex.evaluation import game_of
-from flappy_apex.reporting import draw_charts
-from flappy_apex.run_records import Record, group_by_settings
+from flappy_apex.reports import charts
+from flappy_apex.reports.page import draw_charts
+from flappy_apex.reports.records import Record, group_by_settings
+from flappy_apex.sweeps.plan import Sweep
+from flappy_apex.sweeps.trial import run_trial
 from flappy_apex.watching import film
-from flappy_core.run_folder import RunFolder
+from flappy_core.storage.run_folder import RunFolder
+from flappy_games.catalog import make_engine
+from flappy_games.flappy.level import Course, Level
+from flappy_games.rendering import AGENT, PERSON, pixels
+from flappy_games.settings import GameSettings
 from tests.support import FLAPPY, TINY, environment, run, seed
 
 
@@ -109,7 +110,7 @@ def test_a_person_flies_their_own_bird_through_the_same_pipes(proved_run):
 @pytest.mark.parametrize(("name", "bird"), [("FlappyBird-PLE-v0", (57, 268)), ("FlappyBars-v0", (200, 200))])
 def test_gymnasiums_render_modes(name, bird, monkeypatch):
     monkeypatch.setenv("SDL_VIDEODRIVER", "dummy")
-    from actors.games.drawing import pygame
+    from flappy_games.rendering import pygame
 
     env, shown = (gymnasium.make(f"flappy_apex:{name}", render_mode=mode) for mode in ("rgb_array", "human"))
     env.reset(seed=0)

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import flappy_apex
-from distributed.sweep_plan import Sweep, grid_points, random_point
 from flappy_apex import InputError, cli
+from flappy_apex.sweeps.plan import Sweep, grid_points, random_point
 from tests.support import FLAPPY, TINY, flags, run, starts_ray, wait_until
 
 

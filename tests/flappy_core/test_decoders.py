@@ -9,12 +9,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
-from flappy_core.checkpoints import CHECKPOINT_FORMAT, CheckpointWriter, read_checkpoint
 from flappy_core.codec import pack, unpack
 from flappy_core.errors import InputError
-from flappy_core.files import Format
 from flappy_core.messages import Priorities, Sample, Transitions
-from flappy_core.policy import POLICY_FORMAT, Policy, load_policy
+from flappy_core.policy.policy import POLICY_FORMAT, Policy, load_policy
+from flappy_core.storage.checkpoints import CHECKPOINT_FORMAT, CheckpointWriter, read_checkpoint
+from flappy_core.storage.files import Format
 from tests.support import ROOT, random_policy
 
 any_array = arrays.arrays(

@@ -4,16 +4,17 @@ import sys
 
 import pytest
 
+from flappy_core.packages import PACKAGES
 from tests.support import ROOT, environment, run
 
 FLY = """
 import json
 import numpy as np
-from actors.games.flappy import FlappyEngine, _step
-from actors.games.level import Level
-from actors.proof.check import check
-from actors.scoring import finish
-from flappy_core.policy import Layer, Policy
+from flappy_games.flappy.engine import FlappyEngine, _step
+from flappy_games.flappy.level import Level
+from flappy_games.flappy.proof.check import check
+from flappy_games.scoring import finish
+from flappy_core.policy.policy import Layer, Policy
 
 level = Level(200, 400, 251)
 engine = FlappyEngine(level, 1, np.random.SeedSequence(0))
@@ -27,7 +28,7 @@ print(json.dumps([distance - float(engine.observations[0, 2]), verdict, bool(_st
 
 @pytest.fixture
 def source(tmp_path):
-    for package in ("actors", "distributed", "flappy_apex", "flappy_core", "learner", "replay_server"):
+    for package in PACKAGES:
         shutil.copytree(ROOT / package, tmp_path / package, ignore=shutil.ignore_patterns("__pycache__"))
     return tmp_path
 
@@ -39,10 +40,10 @@ def python(code):
 def test_the_engine_and_the_proof_follow_an_edited_rule(source):
     assert python(FLY) == [4, "proved", False]
     assert python(FLY) == [4, "proved", True]
-    rules = source / "actors/games/rules.py"
+    rules = source / "flappy_games/flappy/rules.py"
     rules.write_text(rules.read_text().replace("= 34.0, 24.0, 52.0, 4.0", "= 34.0, 44.0, 52.0, 2.0"))
     assert python(FLY) == [2, "refuted", False]
-    assert len(list(source.glob("actors/__pycache__/kernels-*"))) == 1
+    assert len(list(source.glob("flappy_games/__pycache__/kernels-*"))) == 1
 
 
 def test_source_that_is_edited_under_a_running_process_is_never_cached_as_the_new(source):

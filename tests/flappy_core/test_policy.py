@@ -3,9 +3,9 @@ import sys
 import numpy as np
 import pytest
 
-from actors.games.level import OBSERVATION_NAMES
 from flappy_core.errors import InputError
-from flappy_core.policy import Layer, Policy
+from flappy_core.policy.policy import Layer, Policy
+from flappy_games.flappy.level import OBSERVATION_NAMES
 from tests.support import random_policy, run
 
 

@@ -6,7 +6,7 @@ import torch
 
 import flappy_apex
 from flappy_core.messages import Priorities, Progress
-from learner import stepping
+from learner import cuda_graph as stepping
 from learner.learner import Learner
 from learner.update import Update
 from tests.learner.test_learner import NETWORKS, make, random_sample, tensors

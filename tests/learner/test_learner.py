@@ -5,18 +5,19 @@ from torch.nn import functional
 
 from actors import actor as actor_module
 from actors.actor import Actor
-from actors.games.features import identity
-from actors.games.settings import GameSettings
 from actors.settings import ActorSettings, ExplorationSettings
 from flappy_core.codec import unpack
 from flappy_core.errors import DivergedError
 from flappy_core.messages import Priorities, Progress, Sample, Transitions
-from flappy_core.policy import Layer, Policy
+from flappy_core.policy.policy import Layer, Policy
 from flappy_core.task import Task
-from learner import stepping, tiles
-from learner.feeding import importance_weights
-from learner.heads import Batch, CategoricalLoss, DuelingHead, QLoss
+from flappy_games.features import identity
+from flappy_games.settings import GameSettings
+from learner import cuda_graph as stepping
+from learner.batches import importance_weights
+from learner.compiled import tiles
 from learner.learner import Learner
+from learner.losses import Batch, CategoricalLoss, DuelingHead, QLoss
 from learner.settings import LearnerSettings, NetworkSettings
 from replay_server.shard import Shard
 from tests.support import CountingEngine, seed

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from flappy_core.messages import Priorities, Sample, Transitions
-from replay_server.drawing import deal, split_batch
+from replay_server.sampling import deal, split_batch
 from replay_server.shard import Shard
 from tests.support import seed
 

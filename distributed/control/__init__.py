@@ -1,0 +1,1 @@
+"""The driver's loop, which tells each role what to do next."""

@@ -1,0 +1,1 @@
+"""Checkpoints, mirrors and resuming."""

@@ -1,0 +1,24 @@
+"""The project's own source, wherever this process imports it from."""
+
+from importlib.util import find_spec
+from pathlib import Path
+
+PACKAGES = ("actors", "distributed", "flappy_apex", "flappy_core", "flappy_games", "learner", "replay_server")
+
+
+def package_folder(package: str) -> Path:
+    spec = find_spec(package)
+    assert spec is not None and spec.submodule_search_locations is not None
+    # `distributed` has no __init__.py, so any folder of that name on the path counts as a part of it.
+    return next(folder for folder in map(Path, spec.submodule_search_locations) if _is_ours(folder))
+
+
+def _is_ours(folder: Path) -> bool:
+    return folder.name != "distributed" or (folder / "launch.py").is_file()
+
+
+def source_files(package: str) -> list[Path]:
+    """In a fixed order, and without Dask's, which share the folder `distributed` where both are installed."""
+    folder = package_folder(package)
+    dask = "\n".join(record.read_text() for record in folder.parent.glob("distributed-*.dist-info/RECORD"))
+    return [path for path in sorted(folder.rglob("[!.]*.py")) if f"{path.relative_to(folder.parent)}," not in dask]

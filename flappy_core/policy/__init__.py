@@ -1,0 +1,1 @@
+"""A trained network, stored and run without torch."""

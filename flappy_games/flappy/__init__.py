@@ -1,0 +1,1 @@
+"""PLE's Flappy Bird."""

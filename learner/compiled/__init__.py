@@ -1,0 +1,1 @@
+"""A plain stack of linear layers, with its gradients written out."""
