@@ -1,1 +1,1 @@
-"""Play: exploration, n-step transitions, evaluation and proof."""
+"""Play: exploration, n-step transitions and evaluation."""

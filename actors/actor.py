@@ -1,28 +1,26 @@
 """The actor: plays many games with its own epsilon and turns them into transitions."""
 
-from typing import Any
-
 import numpy as np
 
-from actors.exploration import epsilon, with_noise
-from actors.n_step import CRASHED, IDLE, ONGOING, TIMED_OUT, Window
+from actors.exploration import epsilon
+from actors.n_step import NStepBuffer
 from actors.settings import ActorSettings, ExplorationSettings
 from flappy_core.codec import pack, unpack
 from flappy_core.errors import DivergedError, FlappyError
 from flappy_core.kernels import kernel
 from flappy_core.messages import PlayReport, Progress
 from flappy_core.policy.policy import Policy
-from flappy_games.catalog import make_engine, potential
-from flappy_games.settings import GameSettings
+from flappy_core.roles import ActorRole
+from flappy_core.spec import ObservationSpec
+from flappy_core.transitions import TERMINATED, TRUNCATED, as_records
+from flappy_games.episodes import NO_LIMIT, Episodes
+from flappy_games.game import Game
 
-_NO_LIMIT = np.iinfo(np.int64).max
-_EPISODE = ("_lengths", "_scores", "_limits", "_rehearsing")
 
-
-class Actor:
+class Actor(ActorRole):
     def __init__(
         self,
-        game: GameSettings,
+        game: Game,
         settings: ActorSettings,
         exploration: ExplorationSettings,
         *,
@@ -37,99 +35,76 @@ class Actor:
         self._index, self._actors = index, actors
         engine_seed, own_seed = seed.spawn(2)
         self._rng = np.random.default_rng(own_seed)
-        self._engine = make_engine(game, games, engine_seed, training=True)
-        self._window = Window(steps, games, self._engine.observations.shape[1], settings.n_step, settings.discount)
-        self._lengths = np.zeros(games, np.int64)
-        self._scores = np.zeros(games)
-        self._rehearsing = np.zeros(games, np.bool_)
-        self._limits = np.full(games, settings.time_limit or _NO_LIMIT)
-        self._none = np.zeros(games, np.bool_)
+        self._engine = game.engine(games, engine_seed, training=True)
+        self._buffer = NStepBuffer(steps, games, self._engine.spec, settings.n_step, settings.discount)
+        self._episodes = Episodes(games, self._engine.unscored_terminal_reward, settings.time_limit)
 
     def play(self, weights: bytes, progress: Progress, starts: bytes | None = None) -> tuple[PlayReport, bytes]:
-        """Fill one message with the given weights. `starts` are states worth rehearsing from."""
-        policy = with_noise(Policy.unpack(weights), self._rng)
+        policy = Policy.unpack(weights).with_noise(self._rng)
         rate = epsilon(self._exploration, self._index, self._actors, progress)
-        engine, window = self._engine, self._window
-        if self._game.curriculum_steps:
-            engine.set_difficulty(min(progress.steps / self._game.curriculum_steps, 1))
-        rehearsals = None if starts is None else unpack(starts)
-
-        first = window.filled
-        draws = self._rng.random((window.length - first, len(self._lengths)))
-        totals = np.zeros(3)  # episodes, their scores, their lengths
-        ended = np.empty_like(self._none)
-        values = policy.values(engine.observations)
-        for t in range(first, window.length):
-            window.observations[t] = engine.observations
-            _choose(values, rate, draws[t - first], window.actions[t], window.values[t])
-            step = engine.step(window.actions[t])
-            window.next_observations[t] = engine.observations
-            window.rewards[t] = step.rewards
-            finished = _account(
-                window.rewards[t],
-                step.crashed,
-                self._none if step.timed_out is None else step.timed_out,
-                self._none if step.idle is None else step.idle,
-                engine.unscored_crash_reward,
-                self._lengths,
-                self._scores,
-                self._limits,
-                self._rehearsing,
-                window.endings[t],
-                ended,
-                totals,
-            )
-            if finished:
-                self._restart(ended, rehearsals)
-            values = policy.values(engine.observations)
-            values.max(0, out=window.next_values[t])
-        window.filled = window.length
-
-        played = slice(first, None)
-        if (cut := window.endings[played] == TIMED_OUT).any():  # their next observation is not the one after the reset
-            window.next_values[played][cut] = policy.values(window.next_observations[played][cut]).max(0)
-        self._shape_rewards(played)
-        transitions = window.flush()
-        if not np.isfinite(transitions.rows).all():
-            raise FlappyError(f"{self._game.env} gave an observation or a reward that is NaN or infinite")
+        if curriculum := self._game.settings.curriculum_steps:
+            self._engine.set_difficulty(min(progress.steps / curriculum, 1))
+        self._episodes.totals[:] = 0
+        self._shape_rewards(self._fill(policy, rate, None if starts is None else unpack(starts)))
+        transitions = self._buffer.flush()
         if not np.isfinite(transitions.priorities).all():
+            if not np.isfinite(as_records(transitions.rows, self._buffer.spec)["return"]).all():
+                raise FlappyError(f"the rewards of {self._game} add up to more than a float32 holds")
             raise DivergedError("the Q-values are no longer finite. Lower learner.learning_rate.")
-        report = PlayReport(
-            len(transitions.rows), int(totals[0]), float(totals[1]), int(totals[2]), rate, policy.updates
-        )
+        episodes, scores, lengths, _ = self._episodes.totals.tolist()
+        report = PlayReport(len(transitions.rows), int(episodes), scores, int(lengths), rate, policy.updates)
         return report, transitions.pack()
 
+    def _fill(self, policy: Policy, rate: float, starts: np.ndarray | None) -> slice:
+        """Play until the buffer is full, and give the steps of it that are new."""
+        engine, buffer, episodes = self._engine, self._buffer, self._episodes
+        first = buffer.filled
+        draws = self._rng.random((buffer.length - first, len(episodes.ended)))
+        values = policy.values(engine.observations)
+        for t in range(first, buffer.length):
+            buffer.observations[t] = engine.observations
+            _choose(values, rate, draws[t - first], buffer.actions[t], buffer.values[t])
+            step = engine.step(buffer.actions[t])
+            buffer.next_observations[t], buffer.rewards[t] = engine.observations, step.rewards
+            if episodes.record(step):
+                self._restart(episodes.ended, starts)
+            buffer.endings[t] = episodes.endings
+            values = policy.values(engine.observations)
+            values.max(0, out=buffer.next_values[t])
+        buffer.filled, played = buffer.length, slice(first, None)
+        if (cut := buffer.endings[played] == TRUNCATED).any():  # their next observation is not the one after the reset
+            buffer.next_values[played][cut] = policy.values(buffer.next_observations[played][cut]).max(0)
+        return played
+
     def _restart(self, ended: np.ndarray, starts: np.ndarray | None) -> None:
+        episodes = self._episodes
         self._engine.reset(ended)
-        self._limits[ended] = self._settings.time_limit or _NO_LIMIT
-        self._rehearsing[ended] = False
+        episodes.limits[ended], episodes.uncounted[ended] = self._settings.time_limit or NO_LIMIT, False
         if starts is not None:
             # The same share of every actor's games, and for an actor with few games the same share of the actors.
             share = int(self._settings.rehearsal * len(ended) + self._index * 0.618 % 1)
             chosen = ended.copy()
             chosen[share:] = False
             if count := np.count_nonzero(chosen):
-                self._engine.place(chosen, starts[self._rng.integers(len(starts), size=count)])
-                self._limits[chosen] = self._settings.rehearsal_steps
-                self._rehearsing[chosen] = True
+                self._engine.start(chosen, starts[self._rng.integers(len(starts), size=count)])
+                episodes.limits[chosen], episodes.uncounted[chosen] = self._settings.rehearsal_steps, True
 
     def _shape_rewards(self, played: slice) -> None:
         """Scores were counted before this, so they stay unshaped."""
-        window, settings = self._window, self._settings
-        alive = window.endings[played] != CRASHED
+        buffer, settings = self._buffer, self._settings
+        alive = buffer.endings[played] != TERMINATED
         if settings.reward_scale != 1:
-            window.rewards[played] *= settings.reward_scale
+            buffer.rewards[played] *= settings.reward_scale
         if settings.survival_bonus:
-            window.rewards[played] += settings.survival_bonus * alive
+            buffer.rewards[played] += settings.survival_bonus * alive
         if settings.centring_bonus:
-            before = potential(window.observations[played])
-            after = potential(window.next_observations[played]) * alive
-            window.rewards[played] += settings.centring_bonus * (settings.discount * after - before)
+            before = self._game.potential(buffer.observations[played])
+            after = self._game.potential(buffer.next_observations[played]) * alive
+            buffer.rewards[played] += settings.centring_bonus * (settings.discount * after - before)
 
     def get_state(self) -> bytes:
-        state: dict[str, Any] = {name: getattr(self, name) for name in _EPISODE}
-        parts = {"engine": self._engine.get_state(), "window": self._window.get_state()}
-        return pack(state | parts | {"rng": self._rng.bit_generator.state})
+        parts = {"episodes": self._episodes.arrays(), "n_step": self._buffer.get_state()}
+        return pack(parts | {"engine": self._engine.get_state(), "rng": self._rng.bit_generator.state})
 
     def set_state(self, data: bytes) -> None:
         state = unpack(data)
@@ -137,12 +112,20 @@ class Actor:
             return  # these games cannot be saved, so they start afresh
         self._rng.bit_generator.state = state["rng"]
         self._engine.set_state(state["engine"])
-        self._window.set_state(state["window"])
-        for name in _EPISODE:
-            getattr(self, name)[:] = state[name]
+        self._buffer.set_state(state["n_step"])
+        for name, array in self._episodes.arrays().items():
+            array[:] = state["episodes"][name]
 
     def close(self) -> None:
         self._engine.close()
+
+
+def precompile() -> None:
+    """Run the actor's own kernels once, with no game."""
+    buffer = NStepBuffer(2, 2, ObservationSpec.vector(2), n=1, discount=1.0)
+    _choose(buffer.values, 0.0, np.zeros(2), buffer.actions[0], buffer.values[0])
+    buffer.filled = 2
+    buffer.flush()
 
 
 @kernel
@@ -158,37 +141,3 @@ def _choose(values: np.ndarray, rate: float, draws: np.ndarray, actions: np.ndar
                 if values[other, game] > values[action, game]:
                     action = other
         actions[game], taken[game] = action, values[action, game]
-
-
-@kernel
-def _account(
-    rewards: np.ndarray,
-    crashed: np.ndarray,
-    timed_out: np.ndarray,
-    idle: np.ndarray,
-    unscored: float,
-    lengths: np.ndarray,
-    scores: np.ndarray,
-    limits: np.ndarray,
-    rehearsing: np.ndarray,
-    endings: np.ndarray,
-    ended: np.ndarray,
-    totals: np.ndarray,
-) -> int:
-    """Record how each game's step ended, add finished episodes to `totals`, and count the games that need a reset."""
-    count = 0
-    for game in range(len(rewards)):
-        endings[game], ended[game] = IDLE if idle[game] else ONGOING, False
-        if idle[game]:
-            continue
-        lengths[game] += 1
-        scores[game] += rewards[game] - unscored * crashed[game]
-        if crashed[game] or timed_out[game] or lengths[game] >= limits[game]:
-            endings[game], ended[game] = CRASHED if crashed[game] else TIMED_OUT, True
-            if not rehearsing[game]:
-                totals[0] += 1
-                totals[1] += scores[game]
-                totals[2] += lengths[game]
-            lengths[game], scores[game] = 0, 0.0
-            count += 1
-    return count

@@ -1,12 +1,7 @@
-"""How often an actor plays at random, and the noise that it adds to a noisy network."""
-
-from dataclasses import replace
-
-import numpy as np
+"""How often an actor plays at random."""
 
 from actors.settings import ExplorationSettings
 from flappy_core.messages import Progress
-from flappy_core.policy.policy import Policy
 
 
 def epsilon(settings: ExplorationSettings, actor: int, actors: int, progress: Progress) -> float:
@@ -17,15 +12,3 @@ def epsilon(settings: ExplorationSettings, actor: int, actors: int, progress: Pr
     if settings.schedule == "exponential":
         return max(settings.start * settings.decay**count, settings.end)
     return settings.start + (settings.end - settings.start) * min(count / settings.horizon, 1)
-
-
-def with_noise(policy: Policy, rng: np.random.Generator) -> Policy:
-    """One draw from a noisy network. Any other network is returned as it is."""
-    if not policy.noise:
-        return policy
-    fixed, learned = policy.layers[: -len(policy.noise)], policy.layers[-len(policy.noise) :]
-    drawn = [
-        replace(layer, matrix=layer.matrix + scale * rng.standard_normal(scale.shape, np.float32))
-        for layer, scale in zip(learned, policy.noise, strict=True)
-    ]
-    return replace(policy, layers=(*fixed, *drawn), noise=())

@@ -5,22 +5,20 @@ from typing import Any
 import numpy as np
 
 from flappy_core.kernels import kernel
-from flappy_core.messages import ACTION, DISCOUNT, RETURN, Transitions, row_size
+from flappy_core.messages import Transitions
+from flappy_core.spec import ObservationSpec
+from flappy_core.transitions import IDLE, ONGOING, TERMINATED, as_rows, transition_dtype
 
-# How a step ended. An idle step is one that an environment spent resetting.
-ONGOING, CRASHED, TIMED_OUT, IDLE = 0, 1, 2, 3
 
-
-class Window:
+class NStepBuffer:
     """Recent steps, as (step, game) arrays. The last n - 1 wait here for the steps that complete them."""
 
-    def __init__(self, steps: int, games: int, observation_size: int, n: int, discount: float) -> None:
-        self.n, self.discount = n, discount
-        self.length = steps + n - 1
-        self.filled = 0
+    def __init__(self, steps: int, games: int, spec: ObservationSpec, n: int, discount: float) -> None:
+        self.spec, self._n, self._discount = spec, n, discount
+        self._record = transition_dtype(spec)
+        self.length, self.filled = steps + n - 1, 0
         shape = (self.length, games)
-        self.observations = np.zeros((*shape, observation_size), np.float32)
-        self.next_observations = np.zeros_like(self.observations)
+        self.observations, self.next_observations = np.zeros(shape, spec.dtype), np.zeros(shape, spec.dtype)
         self.actions = np.zeros(shape, np.int64)
         self.rewards = np.zeros(shape, np.float32)
         self.endings = np.zeros(shape, np.int32)
@@ -28,15 +26,26 @@ class Window:
         self.next_values = np.zeros(shape, np.float32)  # best Q of the next observation
 
     def _arrays(self) -> dict[str, np.ndarray]:
-        return {name: value for name, value in vars(self).items() if isinstance(value, np.ndarray)}
+        """By the names that checkpoints store them under, with observations as bytes."""
+        return {
+            "observations": self.observations.reshape(*self.actions.shape, -1).view(np.uint8),
+            "next_observations": self.next_observations.reshape(*self.actions.shape, -1).view(np.uint8),
+            "actions": self.actions,
+            "rewards": self.rewards,
+            "endings": self.endings,
+            "values": self.values,
+            "next_values": self.next_values,
+        }
 
     def flush(self) -> Transitions:
         """One transition for each step that has n - 1 steps after it."""
-        ready = max(self.filled - (self.n - 1), 0)
-        rows, priorities = _assemble(
-            ready, self.n, self.discount, row_size(self.observations.shape[2]), **self._arrays()
-        )
-        for array in self._arrays().values():
+        ready, arrays = max(self.filled - (self._n - 1), 0), self._arrays()
+        records = np.zeros(np.count_nonzero(self.endings[:ready] != IDLE), self._record)
+        rows, priorities = as_rows(records), np.empty(len(records), np.float32)
+        tails = records.view(np.float32).reshape(len(records), self._record.itemsize // 4)
+        tail = self._record.fields["action"][1] // 4  # type: ignore[index]
+        _assemble(ready, self._n, self._discount, rows, tails, tail, priorities, **arrays)
+        for array in arrays.values():
             array[: self.filled - ready] = array[ready : self.filled]
         self.filled -= ready
         return Transitions(rows, priorities)
@@ -55,7 +64,10 @@ def _assemble(
     ready: int,
     n: int,
     discount: float,
-    width: int,
+    rows: np.ndarray,
+    floats: np.ndarray,
+    tail: int,
+    priorities: np.ndarray,
     observations: np.ndarray,
     next_observations: np.ndarray,
     actions: np.ndarray,
@@ -63,11 +75,10 @@ def _assemble(
     endings: np.ndarray,
     values: np.ndarray,
     next_values: np.ndarray,
-) -> tuple[np.ndarray, np.ndarray]:
+) -> None:
+    """`floats` is `rows` as float32, in which the action, the return and the discount start at column `tail`."""
     _, games, size = observations.shape
-    rows = np.empty((ready * games, width), np.float32)
-    priorities = np.empty(ready * games, np.float32)
-    count = 0
+    integers, count = floats.view(np.int32), 0
     for first in range(ready):
         for game in range(games):
             if endings[first, game] == IDLE:
@@ -78,12 +89,12 @@ def _assemble(
                 scale *= discount
                 if endings[last, game] != ONGOING:
                     break
-            if endings[last, game] == CRASHED:  # after a time limit the game could have gone on, so it bootstraps
+            if endings[last, game] == TERMINATED:  # a truncated game could have gone on, so it bootstraps
                 scale = 0.0
-            for column in range(size):
-                rows[count, column] = observations[first, game, column]
-                rows[count, size + column] = next_observations[last, game, column]
-            rows[count, ACTION], rows[count, RETURN], rows[count, DISCOUNT] = actions[first, game], total, scale
+            for place in range(np.uint64(size)):
+                rows[count, place] = observations[first, game, place]
+            for place in range(np.uint64(size)):
+                rows[count, np.uint64(size) + place] = next_observations[last, game, place]
+            integers[count, tail], floats[count, tail + 1], floats[count, tail + 2] = actions[first, game], total, scale
             priorities[count] = abs(total + scale * next_values[last, game] - values[first, game])
             count += 1
-    return rows[:count], priorities[:count]

@@ -25,7 +25,7 @@ def courses(episodes, seed):
             engine.set_state(before)
             engine.state[:, bars.HEIGHT], engine.state[:, bars.VELOCITY] = height, 1
             result = engine.step(glide)
-            deadly[:, step, height] = result.crashed
+            deadly[:, step, height] = result.terminated
             points[:, step] = np.maximum(points[:, step], result.rewards)
     return deadly, points
 
@@ -53,7 +53,7 @@ def stable_scores(episodes, seed):
     for _ in range(STEPS):
         step = engine.step(bars.stable_actions(engine.observations))
         scores += step.rewards * playing
-        playing &= ~step.crashed
+        playing &= ~step.terminated
         if not playing.any():
             break
     return scores

@@ -71,11 +71,16 @@ def train(run, *flags, watch=None, every=3.0):
 
 def seconds_to_solution(run):
     """From the first step until the policy that solved the game existed. Like a peer's, it leaves out judging."""
-    summary, exams = summary_of(run), [row for row in RunFolder(run).read_metrics() if row["kind"] == "evaluation"]
+    summary, evaluations = (
+        summary_of(run),
+        [row for row in RunFolder(run).read_metrics() if row["kind"] == "evaluation"],
+    )
     if summary["outcome"] != "solved":
         return summary["training_seconds"]
-    in_the_way = exams if summary["dashboard"] is None else exams[-1:]  # on Ray, training goes on beside the others
-    return exams[-1]["training_seconds"] - sum(row["evaluation_seconds"] for row in in_the_way)
+    in_the_way = (
+        evaluations if summary["dashboard"] is None else evaluations[-1:]
+    )  # on Ray, training goes on beside the others
+    return evaluations[-1]["training_seconds"] - sum(row["evaluation_seconds"] for row in in_the_way)
 
 
 def train_once(*flags):
@@ -97,15 +102,20 @@ def run_peer(function, *arguments):
     return result | {"command_seconds": result["first_step_at"] - began + result["seconds"]}
 
 
+def side_by_side(actions, repeats):
+    """The median seconds of each, timed in turns so that the machine's drift falls on all alike."""
+    times = {name: [] for name in actions}
+    for _ in range(1 + repeats):
+        for name, action in actions.items():
+            began = time.perf_counter()
+            action()
+            times[name].append(time.perf_counter() - began)
+    return {name: statistics.median(seconds[1:]) for name, seconds in times.items()}
+
+
 def seconds_of(action, repeats=5):
     """The median of timed calls, after one untimed call."""
-    action()
-    times = []
-    for _ in range(repeats):
-        began = time.perf_counter()
-        action()
-        times.append(time.perf_counter() - began)
-    return statistics.median(times)
+    return side_by_side({"only": action}, repeats)["only"]
 
 
 def spread(values, form=",.1f"):

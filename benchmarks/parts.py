@@ -8,40 +8,46 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.harness import HAS_PLE, save, seconds_of, train
+from distributed.experiment import make_experiment
 from distributed.options.resolve import resolve
-from distributed.runtimes.roles import Role
 from flappy_core.messages import Priorities, Progress, Sample, Transitions
 from flappy_core.policy.policy import load_policy
+from flappy_core.progress import finish
+from flappy_core.spec import ObservationSpec
 from flappy_core.storage.run_folder import RunFolder
-from flappy_games.catalog import make_engine, make_task
+from flappy_core.transitions import as_rows, transition_dtype
+from flappy_games.catalog import make_game
 from flappy_games.flappy.level import Level
 from flappy_games.flappy.proof.check import check
-from flappy_games.scoring import finish
 
 MESSAGE, ROUND = 8192, 64 * 512
 
 
 def role(kind, values):
     settings = resolve({"seed": 0, "actors": 8, "shards": 1} | values)
-    return Role(kind, 0, 0, settings, make_task(settings)).build()
+    return make_experiment(settings).role(kind).build()
 
 
-def transitions(count):
-    rng = np.random.default_rng(0)
-    rows = rng.uniform(0, 200, (count, 19)).astype(np.float32)
-    rows[:, -3:] = np.column_stack([rng.integers(2, size=count), rng.random(count), np.full(count, 0.95)])
-    return Transitions(rows, rng.random(count, np.float32))
+def transitions(count, size=8, actions=2):
+    rng, records = np.random.default_rng(0), np.zeros(count, transition_dtype(ObservationSpec.vector(size)))
+    records["observation"], records["next_observation"] = 200 * rng.random((2, count, size), np.float32)
+    records["action"], records["return"], records["discount"] = (
+        rng.integers(actions, size=count),
+        rng.random(count),
+        0.95,
+    )
+    return Transitions(as_rows(records), rng.random(count, np.float32))
 
 
 def steps_a_second(values, games):
     """With random flaps, and so with many resets."""
     settings = resolve(values)
-    engine = make_engine(settings, games, np.random.SeedSequence(0))
-    script = np.int64(np.random.default_rng(0).random((2000, games)) < (0.06 if settings.kind == "flappy" else 0.5))
+    engine = make_game(settings).engine(games, np.random.SeedSequence(0))
+    script = np.int64(np.random.default_rng(0).random((2000, games)) < (0.06 if settings.env == "flappy" else 0.5))
 
     def play():
         for actions in script:
-            if np.count_nonzero(crashed := engine.step(actions).crashed):
+            if np.count_nonzero(crashed := engine.step(actions).terminated):
                 engine.reset(crashed)
 
     return script.size / seconds_of(play)
@@ -49,7 +55,7 @@ def steps_a_second(values, games):
 
 def plain_ple_steps_a_second():
     """PLE as its own examples drive it. Our adapter is faster, since it keeps PLE from drawing."""
-    engine = make_engine(resolve({"engine": "ple"}), 1, np.random.SeedSequence(0))
+    engine = make_game(resolve({"engine": "ple"})).engine(1, np.random.SeedSequence(0))
     ple, script = engine._ples[0], np.random.default_rng(0).random(2000) < 0.06
     ple.game.screen.set_clip(None)
     flap, glide = ple.getActionSet()

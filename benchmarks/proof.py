@@ -7,9 +7,9 @@ import sys
 
 import flappy_apex
 from benchmarks.harness import HAS_PLE, seconds_of, spread
+from flappy_core.progress import finish
 from flappy_games.flappy.level import Level
 from flappy_games.flappy.proof.check import check
-from flappy_games.scoring import finish
 
 
 def main():

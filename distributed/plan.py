@@ -10,29 +10,26 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from distributed.experiment import Experiment, make_experiment
+from distributed.options.init_from import source_path
 from distributed.options.presets import Values
 from distributed.options.resolve import resolve
 from distributed.options.settings import BUDGETS, Settings
 from distributed.recovery.mirroring import Mirror, anchored, is_url
 from distributed.recovery.reopening import recheck_proof, recover, reopen
-from distributed.recovery.resuming import resumed_settings
-from distributed.resources import admit
+from distributed.recovery.resuming import resumed_experiment, resumed_settings
 from flappy_core.errors import InputError
-from flappy_core.policy.policy import Layer
 from flappy_core.storage.checkpoints import Checkpoint
 from flappy_core.storage.ledger import Ledger
 from flappy_core.storage.run_folder import RunFolder
-from flappy_core.task import Task
-from flappy_core.user_code import permit
-from flappy_games.catalog import make_task, protocol
-
-_LARGEST_SOLVED = 2000  # a larger screen would hold the start up for minutes
+from flappy_core.user_code import UserCode
+from flappy_games.game import Game
 
 
 @dataclass(frozen=True)
-class Plan:
-    settings: Settings
-    task: Task
+class Plan(Experiment):
+    modules: set[str]
+    """Those that define the user's code."""
     folder: RunFolder
     """Locked; whoever runs the plan unlocks it."""
     until: str
@@ -66,6 +63,9 @@ def in_ray_session() -> bool:
 def make_plan(given: Values, resume: Path | str | None, notify: Callable[[str], None]) -> Plan:
     with ExitStack() as on_error:
         ledger = checkpoint = mirror = None
+        given = (code := UserCode()).adopt(given)
+        if given.get("init_from") is not None and str(given["init_from"]).lower() not in ("none", "null"):
+            given["init_from"] = source_path(given["init_from"])
         if resume is None:
             settings = resolve(given)
         else:
@@ -78,7 +78,7 @@ def make_plan(given: Values, resume: Path | str | None, notify: Callable[[str], 
             if checkpoint is None:
                 notify(f"{folder.path} has no checkpoint yet, so its training starts from the beginning")
             settings = resumed_settings(ledger.settings, given)
-        permit(settings.env, named="env" in given)
+        code.permit(dict(settings))
         address = None if settings.serial else settings.address or os.environ.get("RAY_ADDRESS") or None
         address = None if address == "local" else address
         on_cluster = not settings.serial and (address is not None or in_ray_session())
@@ -88,18 +88,20 @@ def make_plan(given: Values, resume: Path | str | None, notify: Callable[[str], 
             "mirror": _mirror_url(settings.mirror, stored="mirror" not in given),
         }
         settings = settings.model_copy(update=chosen)
-        task = make_task(settings)
         if checkpoint:
-            task = replace(task, fixed=tuple(Layer(*arrays) for arrays in checkpoint.state["features"]))
-        admit(settings, task, on_cluster)
-        until, target = _goal(settings, notify)
+            experiment, checkpoint = resumed_experiment(settings, checkpoint, code, on_cluster)
+        else:
+            experiment = make_experiment(settings, code, on_cluster)
+        until, target = _goal(settings, experiment.game, notify)
         if mirror is None or mirror.url != settings.mirror:
             mirror = Mirror(settings.mirror) if settings.mirror else None
         if ledger is None:
             on_error.callback((folder := RunFolder.create(settings.run_dir)).abandon)
             ledger = Ledger(folder, secrets.token_hex(4), settings.model_dump(mode="json"))
         recheck_proof(ledger, settings, notify)
-        plan = Plan(settings, task, ledger.folder, until, target, address, ledger, checkpoint, mirror)
+        parts = settings, experiment.game, experiment.task, experiment.blueprint, experiment.shapes
+        modules = code.modules(dict(settings))
+        plan = Plan(*parts, modules, ledger.folder, until, target, address, ledger, checkpoint, mirror)
         number = int(checkpoint.path.name) if checkpoint else 0
         if mirror and plan.result and mirror.has_finished(plan.result, number):
             plan = replace(plan, mirror=None)  # there is nothing to write, so it stays with its writer
@@ -115,24 +117,14 @@ def _mirror_url(url: str | None, stored: bool) -> str | None:
     return url and anchored(url)
 
 
-def _goal(settings: Settings, notify: Callable[[str], None]) -> tuple[str, float | None]:
-    max_score, _, target = protocol(settings)
+def _goal(settings: Settings, game: Game, notify: Callable[[str], None]) -> tuple[str, float | None]:
+    max_score, _, target = game.scoring
     target = target if settings.target_score is None else settings.target_score
     if max_score is not None and target is not None and target > max_score:
         raise InputError(f"target_score ({target:g}) cannot be met: evaluation games stop at {max_score:,g}")
     if settings.until == "score" and target is None:
         notify(f"{settings.env} has no reward threshold and there is no target_score, so a budget will end the run")
-    if settings.until == "proof" and not _can_be_survived(settings):
-        notify(f"No player can survive {settings.level} for ever, so no proof exists. Training for score instead.")
+    if settings.until == "proof" and not game.can_be_survived():
+        notify(f"No player can survive {game} for ever, so no proof exists. Training for score instead.")
         return "score", target
     return settings.until, target
-
-
-def _can_be_survived(settings: Settings) -> bool:
-    """A level too large to solve gets the benefit of the doubt."""
-    from flappy_games.flappy.proof.solve import TooLargeError, survivable
-
-    try:
-        return max(settings.width, settings.height) > _LARGEST_SOLVED or survivable(settings.level)
-    except TooLargeError:
-        return True

@@ -1,88 +1,87 @@
 """Compiles the numba kernels that a run needs, so that they are cached. `make setup` runs it as a program."""
 
 import fcntl
-from collections.abc import Collection
-from contextlib import closing, suppress
+from collections.abc import Iterable
+from contextlib import suppress
 from importlib import import_module
 
 import numpy as np
 
-from distributed.options.settings import Settings
-from distributed.runtimes.roles import Kind
+from distributed.experiment import Experiment, make_experiment
+from distributed.options.resolve import resolve
+from distributed.runtimes.roles import Role
 from flappy_core.kernels import cache_folder
-from flappy_core.messages import Priorities, Progress, Transitions, row_size
-from flappy_core.policy.policy import Layer, Policy
-from flappy_core.task import Task
+from flappy_core.messages import Priorities, Transitions
+from flappy_core.policy.layers import Layer
+from flappy_core.policy.policy import Policy
+from flappy_core.spec import ObservationSpec
+from flappy_core.transitions import as_rows, transition_dtype
 
-_SEED = np.random.SeedSequence(0)
-_PACKAGES = ("flappy_core", "flappy_games", "actors", "replay_server", "learner")
-
-
-def compile_kernels(
-    settings: Settings, task: Task, kinds: Collection[Kind] = ("actor", "replay", "learner", "evaluator")
-) -> None:
-    """Put a few transitions through the kernels of these kinds of role, which loads those that are cached."""
-    policy = Policy((*task.fixed, Layer.of(np.zeros((task.actions, task.features + 1)))))
-    if "actor" in kinds:
-        _play(settings, task, policy)
-    if "replay" in kinds:
-        _store(row_size(task.observation_size))
-    if "learner" in kinds and settings.device != "cuda" and settings.learner.fits_tiles:
-        import_module("learner.compiled.tiles")
-    if "evaluator" in kinds:
-        policy(np.zeros(task.observation_size))
-        if settings.until == "proof":
-            _check(settings, policy)
+_WITH_KERNELS = ("flappy_core", "flappy_games", "actors", "replay_server", "learner")
 
 
-def _play(settings: Settings, task: Task, policy: Policy) -> None:
-    from actors.actor import Actor
-
-    task.register_env()
-    game = settings.game().model_copy(update={"engine": "fast"})
-    actor = Actor(game, settings.actor, settings.exploration, index=0, actors=1, games=2, steps=2, seed=_SEED)
-    with closing(actor):
-        actor.play(policy.pack(), Progress())
+def one_of_each(experiment: Experiment) -> list[Role]:
+    return [experiment.role(kind) for kind in ("actor", "replay", "learner", "evaluator")]
 
 
-def _store(columns: int) -> None:
+def precompile(roles: Iterable[Role]) -> None:
+    """Put a few values through the kernels of these roles, which loads those that are cached."""
+    for role in roles:
+        if role.kind == "replay":
+            _store()
+        elif role.kind != "learner":
+            _play(role)
+        elif _uses_tiles(role):
+            import_module("learner.compiled.tiles")
+
+
+def _uses_tiles(role: Role) -> bool:
+    compiled = role.blueprint is not None and role.blueprint.compiled
+    return compiled and role.settings.device != "cuda" and role.settings.learner.fits_tiles
+
+
+def _play(role: Role) -> None:
+    from flappy_games.engine import Step
+    from flappy_games.episodes import Episodes
+
+    assert role.game is not None
+    role.game.precompile()
+    Episodes(1, 0, None).record(Step(np.zeros(1, np.float32), np.zeros(1, np.bool_)))
+    Policy.of_layers([Layer.identity(2)])([0, 0])
+    if role.kind == "actor":
+        import_module("actors.actor").precompile()
+    elif role.settings.until == "proof":
+        policy = Policy.of_layers([Layer.of(np.zeros((role.task.actions, role.task.spec.size + 1)))])
+        next(role.game.check(policy, max_states=1), None)
+
+
+def _store() -> None:
     from replay_server.shard import Shard
 
-    shard, one = Shard(8, columns, 0.5, 0, _SEED), np.ones(1, np.float32)
-    shard.insert(Transitions(np.zeros((1, columns), np.float32), one).pack())
+    spec, one = ObservationSpec.vector(1), np.ones(1, np.float32)
+    shard = Shard(8, spec, 0.5, 0, np.random.SeedSequence(0))
+    shard.insert(Transitions(as_rows(np.zeros(1, transition_dtype(spec))), one).pack())
     shard.sample(1, 1, 1.0, Priorities(0, np.zeros(1, np.int64), one).pack())
 
 
-def _check(settings: Settings, policy: Policy) -> None:
-    from flappy_games.flappy.engine import FlappyEngine
-    from flappy_games.flappy.proof.check import check
-
-    engine = FlappyEngine(settings.level, 1, _SEED)
-    engine.place(np.ones(1, np.bool_), engine.state)
-    with suppress(StopIteration):
-        next(check(policy, settings.level, max_states=1))
-
-
-def compile_once_here(settings: Settings, task: Task) -> None:
+def precompile_once_here(roles: Iterable[Role]) -> None:
     """Fill this machine's cache, unless that was done. One process compiles while any others wait."""
-    folders = [folder for package in _PACKAGES if (folder := cache_folder(package))]
-    if len(folders) < len(_PACKAGES):
+    folders = [folder for package in _WITH_KERNELS if (folder := cache_folder(package))]
+    if len(folders) < len(_WITH_KERNELS):
         return
     with (folders[0] / "lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        markers = [folder / f"compiled-{settings.kind}-{settings.until}" for folder in folders]
-        if not all(marker.exists() for marker in markers):
-            compile_kernels(settings, task)
-            with suppress(OSError):
-                for marker in markers:
-                    marker.touch()
+        for role in roles:
+            variant = role.game.kind if role.game else _uses_tiles(role)
+            markers = [folder / f"compiled-{role.kind}-{variant}-{role.settings.until}" for folder in folders]
+            if not all(marker.exists() for marker in markers):
+                precompile([role])
+                with suppress(OSError):
+                    for marker in markers:
+                        marker.touch()
 
 
 if __name__ == "__main__":
-    from distributed.options.resolve import resolve
-    from flappy_games.catalog import make_task
-    from flappy_games.flappy.proof.solve import survivable
-
-    defaults = resolve({})
-    survivable(defaults.level)
-    compile_once_here(defaults, make_task(defaults))
+    defaults = make_experiment(resolve({}))
+    defaults.game.can_be_survived()
+    precompile_once_here(one_of_each(defaults))

@@ -1,7 +1,7 @@
-"""Refuses, before anything starts, a run that cannot fit in memory or that its game cannot support."""
+"""Refuses, before anything starts, a run that cannot fit in memory."""
 
+import math
 from contextlib import suppress
-from itertools import pairwise
 from pathlib import Path
 
 import psutil
@@ -9,8 +9,9 @@ import psutil
 from distributed.control.flow import Sizes
 from distributed.options.settings import Settings
 from flappy_core.errors import InputError
-from flappy_core.messages import row_size
 from flappy_core.task import Task
+from flappy_core.transitions import transition_dtype
+from learner.shapes import weight_shapes
 
 _PROCESS_BYTES = 110 << 20
 _TREE_BYTES = 9  # for each transition
@@ -24,35 +25,26 @@ def machine_memory() -> int:
 
 
 def replay_bytes(settings: Settings, task: Task) -> int:
-    return settings.replay.capacity * (4 * row_size(task.observation_size) + _TREE_BYTES)
+    return settings.replay.capacity * (transition_dtype(task.spec).itemsize + _TREE_BYTES)
 
 
 def gigabytes(size: float) -> str:
     return f"{size / 1e9:,.1f} GB"
 
 
-def admit(settings: Settings, task: Task, on_cluster: bool) -> None:
-    network, sizes = settings.network, Sizes.fit(settings)
-    if network.convolutions and task.grid is None:
-        raise InputError("network.convolutions needs a game whose features form a grid: env bars with bars_view grid")
-    if on_cluster:
-        return  # its nodes are checked once they are known
-    row, actors, batch = 4 * row_size(task.observation_size), settings.actors or 1, settings.learner.batch_size
-    cells = task.grid[0] * task.grid[1] if task.grid else 1
-    widths = [
-        task.features,
-        *(channels * -(-cells // 4**depth) for depth, channels in enumerate(network.convolutions, 1)),
-        *network.layers,
-        (task.actions + 1) * network.atoms,
-    ]
+def check_memory(settings: Settings, task: Task) -> None:
+    """On one machine. An encoder's own weights are left out."""
+    sizes, actors, batch = Sizes.fit(settings), settings.actors or 1, settings.learner.batch_size
+    row, shapes = transition_dtype(task.spec).itemsize, weight_shapes(task, settings.network)
+    units = task.feature_count + sum(shape[0] for name, shape in shapes.items() if name.endswith("bias"))
     process = 0 if settings.serial else _PROCESS_BYTES
-    window = (sizes.steps + settings.actor.n_step) * sizes.games
+    buffered = (sizes.steps + settings.actor.n_step) * sizes.games
     needs = {
         f"replay.capacity ({settings.replay.capacity:,})": replay_bytes(settings, task),
-        f"actors ({actors:,}), with flow.message and actor.games,": actors * (process + 3 * window * row),
+        f"actors ({actors:,}), with flow.message and actor.games,": actors * (process + 3 * buffered * row),
         f"shards ({settings.shards:,})": settings.shards * process,
-        "network.layers": 80 * sum(a * b for a, b in pairwise(widths)) + 20 * batch * sum(widths),
-        "flow.round times learner.batch_size": (sizes.prefetch + 5) * sizes.round * batch * (row + 8 * task.features),
+        "network.layers": 80 * sum(map(math.prod, shapes.values())) + 20 * batch * units,
+        "flow.round times learner.batch_size": (sizes.prefetch + 5) * sizes.round * batch * row,
     }
     if (total := sum(needs.values())) > (memory := machine_memory()):
         largest = max(needs, key=needs.__getitem__)

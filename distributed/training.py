@@ -9,14 +9,16 @@ from typing import Any
 
 from distributed.control.coordinator import Coordinator
 from distributed.control.stopping import Stop
+from distributed.monitoring.callback import Callback, RowCallback
 from distributed.monitoring.display import Display, closing_lines
 from distributed.monitoring.summary import Summary
 from distributed.options.presets import Values
 from distributed.options.settings_file import settings_text
 from distributed.plan import Plan, make_plan
-from distributed.precompile import compile_kernels
+from distributed.precompile import one_of_each, precompile
 from distributed.recovery.resuming import resumed_settings
-from distributed.runtimes.runtime import Runtime, SerialRuntime
+from distributed.runtimes.runtime import Runtime
+from distributed.runtimes.serial import SerialRuntime
 from flappy_core.errors import FlappyError
 from flappy_core.policy.policy import POLICY_FILE
 from flappy_core.storage.checkpoints import numbered
@@ -30,6 +32,7 @@ def train(
     stop: Stop,
     began: float | None = None,
     owns_process: bool = False,
+    callback: RowCallback | None = None,
 ) -> tuple[Path, dict[str, Any]]:
     """The run's folder and its last summary. With `owns_process`, the caller ends Ray's processes as it exits."""
     began = began or time.monotonic()
@@ -38,7 +41,7 @@ def train(
         cleanup.callback(plan.folder.unlock)
         if result := plan.result:
             return plan.folder.path, _repeat(plan, result, display)
-        session = _Session(plan, Summary(plan, began), display, stop)
+        session = _Session(plan, Summary(plan, began), display, stop, Callback(callback))
         session.run(cleanup, owns_process)
     return plan.folder.path, session.summary.snapshot()
 
@@ -57,7 +60,10 @@ def _repeat(plan: Plan, result: dict[str, Any], display: Display) -> dict[str, A
         raise _explained(error, plan) from error
     if plan.mirror:
         plan.mirror.upload(plan.folder)
-    for line in (f"{plan.folder.path} has already finished.", *closing_lines(result, str(plan.folder.path))):
+    for line in (
+        f"{plan.folder.path} has already finished.",
+        *closing_lines(result, str(plan.folder.path), plan.settings),
+    ):
         display.say(line)
     return result
 
@@ -65,8 +71,8 @@ def _repeat(plan: Plan, result: dict[str, Any], display: Display) -> dict[str, A
 class _Session:
     """One stretch of training, from a command to its exit."""
 
-    def __init__(self, plan: Plan, summary: Summary, display: Display, stop: Stop) -> None:
-        self._plan, self.summary, self._display, self._stop = plan, summary, display, stop
+    def __init__(self, plan: Plan, summary: Summary, display: Display, stop: Stop, callback: Callback) -> None:
+        self._plan, self.summary, self._display, self._stop, self._callback = plan, summary, display, stop, callback
         self._concluded = False
 
     def run(self, cleanup: ExitStack, owns_process: bool) -> None:
@@ -83,16 +89,18 @@ class _Session:
             if runtime.dashboard:
                 summary.update({"dashboard": runtime.dashboard})
                 display.say(f"Dashboard: {runtime.dashboard} (`ray get-auth-token` prints its token)")
-            coordinator = Coordinator(self._plan, runtime, summary, display, self._stop)
+            coordinator = Coordinator(self._plan, runtime, summary, display, self._stop, self._callback)
             self._stop.rescue = lambda seconds: coordinator.rescue(seconds) and self._after_rescue()
             coordinator.run()
+            if self._callback.error:
+                raise self._callback.error
             self._store_result()
         except KeyboardInterrupt:
             self._cut_short()
             raise
         except Exception as error:
             self._stop.can_save = True
-            failure = _explained(error, self._plan)
+            failure = error if error is self._callback.error else _explained(error, self._plan)
             summary.update({"outcome": "failed", "reason": str(failure)})
             self._conclude()
             if summary["checkpoints"] == checkpoints:  # settings that only made it fail must not stand
@@ -107,7 +115,7 @@ class _Session:
 
     def _store_result(self) -> None:
         self.summary.update(self.summary.snapshot())  # its times stand from here on
-        if (result := self.summary.write())["outcome"] != "interrupted":
+        if (result := self.summary.write())["outcome"] not in ("interrupted", "stopped"):
             self._plan.ledger.result = result
             self._plan.ledger.write()
         self._upload()
@@ -137,7 +145,7 @@ class _Session:
         self._plan.folder.free_reserve()
         with suppress(OSError):
             self.summary.write()
-        for line in closing_lines(self.summary.snapshot(), str(self._plan.folder.path)):
+        for line in closing_lines(self.summary.snapshot(), str(self._plan.folder.path), self._plan.settings):
             self._display.say(line)
 
 
@@ -148,8 +156,7 @@ def _store_settings(plan: Plan) -> None:
 
 
 def _opening_line(plan: Plan) -> str:
-    settings = plan.settings
-    game = f"flappy at {settings.level}" if settings.kind == "flappy" else settings.env
+    settings, game = plan.settings, plan.game
     where = "in one process" if settings.serial else "on Ray"
     if plan.checkpoint:
         return f"Resuming {plan.folder.path} from update {plan.checkpoint.updates:,}: {game}, {where}"
@@ -158,7 +165,7 @@ def _opening_line(plan: Plan) -> str:
 
 def _open_runtime(plan: Plan, owns_process: bool, display: Display) -> tuple[Plan, Runtime]:
     if plan.settings.serial:
-        compile_kernels(plan.settings, plan.task)
+        precompile(one_of_each(plan))
         return plan, SerialRuntime()
     from distributed.runtimes.on_ray.connecting import open_ray
 

@@ -4,14 +4,15 @@ from typing import Any, ClassVar
 
 import gymnasium
 import numpy as np
-from gymnasium.spaces import Box, Discrete
+from gymnasium.spaces import Discrete
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
 from distributed.options.resolve import build
 from flappy_core.errors import InputError
-from flappy_games.catalog import make_engine
+from flappy_games.catalog import make_game
 from flappy_games.engine import Engine
+from flappy_games.flappy.game import Flappy
 from flappy_games.flappy.level import Course
 from flappy_games.settings import GameSettings
 
@@ -25,10 +26,10 @@ class _Games:
         if render_mode not in (None, "human", "rgb_array"):
             raise InputError(f"render_mode ({render_mode!r}) must be human or rgb_array")
         self._render_mode = render_mode
-        self._window: Any = None
-        self.game, self.count = build(GameSettings, game), count
+        self._screen: Any = None
+        self.game, self.count = make_game(build(GameSettings, game)), count
         self._engine: Engine | None = None
-        self.observation_space = Box(*_bounds(self.game), dtype=np.float32)
+        self.observation_space = self.game.observation_space()
 
     @property
     def engine(self) -> Engine:
@@ -41,55 +42,44 @@ class _Games:
         options = options or {}
         games = np.array(options.get("reset_mask", np.ones(self.count)), np.bool_)
         if self._engine is None or seeded:
-            self._engine = make_engine(self.game, self.count, np.random.SeedSequence(rng.integers(2**63)))
+            self._engine = self.game.engine(self.count, np.random.SeedSequence(rng.integers(2**63)))
         else:
             self._engine.reset(games)
         if "gaps" in options or "velocity" in options:
+            if not isinstance(self.game, Flappy):
+                raise InputError("only Flappy Bird has scripted courses")
             level = self.game.level
             if any(options.get(name, size) != size for name, size in level._asdict().items()):
                 raise InputError(f"this course is for another level than {level}")
-            self._engine.follow(Course(level, list(options.get("gaps", ())), options.get("velocity", 0)), games)
+            self._engine.start(games, Course(level, list(options.get("gaps", ())), options.get("velocity", 0)))
 
     def frames(self) -> list[np.ndarray] | None:
         if self._render_mode != "rgb_array":
             return None
-        from flappy_games.rendering import draw, pixels
+        from flappy_games.rendering import AGENT, pixels
 
-        return [pixels(draw(self.engine, game)) for game in range(self.count)]
+        return [pixels(self.game.render(self.engine.scene(game), AGENT)) for game in range(self.count)]
 
     def observe(self) -> np.ndarray:
         """In the human mode this also shows the first game."""
         if self._render_mode == "human":
-            from flappy_games.rendering import draw, frame_rate
-            from flappy_games.screen import Window
+            from flappy_games.rendering import AGENT
+            from flappy_games.screen import Screen
 
-            self._window = self._window or Window(self.game.env, frame_rate(self.game))
-            self._window.show(draw(self.engine, 0))
+            self._screen = self._screen or Screen(self.game.settings.env, self.game.frame_rate)
+            self._screen.show(self.game.render(self.engine.scene(0), AGENT))
         return self.engine.observations.copy()
 
     def close(self) -> None:
-        if self._window:
-            self._window.close()
-            self._window = None
+        if self._screen:
+            self._screen.close()
+            self._screen = None
 
     def actions(self, actions: Any, shape: tuple[int, ...]) -> np.ndarray:
         array = np.asarray(actions)
         if array.shape != shape or not ((array == 0) | (array == 1)).all():
             raise InputError(f"an action is 0, or 1 to flap, in an array of shape {shape}; got {actions!r:.80}")
         return array.astype(np.int64).reshape(-1)
-
-
-def _bounds(game: GameSettings) -> tuple[np.ndarray, np.ndarray]:
-    bounds: list[tuple[float, float]]
-    if game.kind == "bars":
-        bounds = [(-2, 2)] * game.bars_observation_size
-    else:
-        # Resets can compound an upward velocity without limit, so neither it nor y has a useful lower bound.
-        (_, width), (_, height), _ = game.spans
-        pipe = [(0, 2 * width + 104), (0, height), (0, height)]
-        bounds = [(-(2**25), height + 20), (-(2**25), 10), *pipe, *pipe]
-    low, high = np.array(bounds * game.frame_stack, np.float32).T
-    return low, high
 
 
 class FlappyEnv(gymnasium.Env[np.ndarray, Any]):
@@ -110,7 +100,7 @@ class FlappyEnv(gymnasium.Env[np.ndarray, Any]):
 
     def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict]:
         step = self._games.engine.step(self._games.actions(action, ()))
-        return self._games.observe()[0], float(step.rewards[0]), bool(step.crashed[0]), False, {}
+        return self._games.observe()[0], float(step.rewards[0]), bool(step.terminated[0]), False, {}
 
     def render(self) -> Any:
         frames = self._games.frames()
@@ -158,14 +148,14 @@ class FlappyVectorEnv(VectorEnv):
             self._lengths[waiting] = 0
         else:
             step = engine.step(actions)
-        rewards, crashed, cut = step.rewards.copy(), step.crashed.copy(), self._lengths >= self._limit
-        self._ended, info = crashed | cut, {}
+        rewards, terminated, truncated = step.rewards.copy(), step.terminated.copy(), self._lengths >= self._limit
+        self._ended, info = terminated | truncated, {}
         if self._mode is AutoresetMode.SAME_STEP and self._ended.any():
             info = {"final_obs": engine.observations.copy(), "_final_obs": self._ended.copy()}
             info |= {"final_info": {}, "_final_info": self._ended.copy()}
             engine.reset(self._ended)
             self._lengths[self._ended] = 0
-        return self._games.observe(), rewards, crashed, cut, info
+        return self._games.observe(), rewards, terminated, truncated, info
 
     def render(self) -> Any:
         frames = self._games.frames()

@@ -11,10 +11,12 @@ import numpy as np
 from distributed.options.resolve import build
 from flappy_core.errors import InputError
 from flappy_core.policy.policy import Policy, load_policy
-from flappy_core.user_code import permit
-from flappy_games.catalog import make_engine, make_task, protocol
-from flappy_games.flappy.level import Course, Level
-from flappy_games.scoring import finish, play_games
+from flappy_core.progress import finish
+from flappy_core.user_code import UserCode
+from flappy_games.catalog import make_game, stored_game
+from flappy_games.flappy.level import Course
+from flappy_games.game import Game
+from flappy_games.scoring import play_games
 from flappy_games.settings import GameSettings
 
 _MOST_EPISODES = 1_000_000
@@ -32,38 +34,26 @@ class Scores:
     """Games that the game itself ended, before any limit."""
 
 
-def game_of(policy: Policy, changes: dict[str, Any]) -> GameSettings:
-    """The game that a policy is scored on: real PLE only when asked for, and none of training's changing levels."""
-    training_only = ("engine", "widths", "heights", "pipe_gaps", "level_step", "curriculum_steps")
-    return build(GameSettings, {k: v for k, v in policy.game.items() if k not in training_only} | named_env(changes))
+def game_of(policy: Policy, changes: dict[str, Any], code: UserCode | None = None) -> Game:
+    """The game that a policy is scored on. None of its code is loaded yet."""
+    return make_game(build(GameSettings, stored_game(policy) | (code or UserCode()).adopt(changes)), code)
 
 
-def named_env(values: dict[str, Any]) -> dict[str, Any]:
-    """With an id in place of an `env` that is a function."""
-    if not callable(values.get("env")):
-        return values
-    from flappy_games.gym.engine import register_factory
-
-    return values | {"env": register_factory(values["env"])}
-
-
-def prepare(
-    policy: Policy | Path | str, changes: dict[str, Any], course: Course | Path | str | None
-) -> tuple[Policy, GameSettings, Course | None]:
+def prepare(policy: Policy | Path | str, changes: dict[str, Any], course: Any) -> tuple[Policy, Game, Any]:
     """Load what was given as a file, and make sure that the policy fits the game."""
-    policy = policy if isinstance(policy, Policy) else load_policy(policy)
+    policy, code = policy if isinstance(policy, Policy) else load_policy(policy), UserCode()
+    game = game_of(policy, changes, code)
     if course is not None:
-        course = course if isinstance(course, Course) else Course.load(course)
-        if clash := [name for name in changes if name in Level._fields]:
+        course, level = game.read_course(course)
+        if clash := [name for name in changes if name in level]:
             raise InputError(f"a course has its own level, so leave out {', '.join(clash)}")
-        changes = changes | course.level._asdict()
-    game = game_of(policy, changes)
-    permit(game.env, named="env" in changes)
-    task = make_task(game)
-    if (task.observation_size, task.actions) != (policy.layers[0].inputs, policy.actions):
+        game = game_of(policy, changes | level, code)
+    code.permit(dict(game.settings))
+    task = game.task()
+    if not task.spec.has_the_shapes_of(policy.spec) or task.actions != policy.actions:
         raise InputError(
-            f"the policy takes {policy.layers[0].inputs} values to one of {policy.actions} actions, "
-            f"and this game has {task.observation_size} and {task.actions}"
+            f"the policy takes {policy.spec} to one of {policy.actions} actions, "
+            f"and this game has {task.spec} and {task.actions}"
         )
     return policy, game, course
 
@@ -80,13 +70,13 @@ def evaluate(
     **game: Any,
 ) -> Scores:
     """Play greedy games, 100 by default. Keywords such as `engine` and `pipe_gap` change the policy's own game."""
-    policy, settings, course = prepare(policy, game, course)
+    policy, played, course = prepare(policy, game, course)
     episodes = (1 if course else 100) if episodes is None else episodes
     if not 1 <= episodes <= _MOST_EPISODES:
         raise InputError(f"episodes ({episodes:,}) must be from 1 to {_MOST_EPISODES:,}")
-    limits = protocol(settings)
-    with closing(make_engine(settings, episodes, np.random.SeedSequence(seed))) as engine:
+    limits = played.scoring
+    with closing(played.engine(episodes, np.random.SeedSequence(seed))) as engine:
         if course:
-            engine.follow(course)
+            engine.start(np.ones(episodes, np.bool_), course)
         max_score = max_score or (None if max_steps else limits.max_score)
         return Scores(**finish(play_games(policy, engine, max_score, max_steps or limits.max_steps), progress))

@@ -3,15 +3,16 @@
 import itertools
 from collections.abc import Generator, Iterable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from flappy_core.policy.policy import Policy
-from flappy_games import rendering as drawing
-from flappy_games.catalog import make_engine, protocol
-from flappy_games.flappy.level import Course
+from flappy_core.transitions import TERMINATED
+from flappy_games import rendering
+from flappy_games.episodes import Episodes
+from flappy_games.game import Game
 from flappy_games.rendering import pygame
-from flappy_games.settings import GameSettings
 
 Film = Generator[pygame.Surface, bool | None, None]
 """Send it whether the person flapped."""
@@ -20,58 +21,66 @@ Film = Generator[pygame.Surface, bool | None, None]
 class Player:
     """One episode of one game. Players with the same seed meet the same pipes."""
 
-    def __init__(self, game: GameSettings, seed: np.random.SeedSequence, course: Course | None) -> None:
-        self.engine = make_engine(game, 1, seed)
+    def __init__(self, game: Game, seed: np.random.SeedSequence, course: Any) -> None:
+        self._game, self.engine = game, game.engine(1, seed)
         if course:
-            self.engine.follow(course)
-        self.score, self.steps, self.over, self.crashed = 0.0, 0, False, False
-        self._limit = protocol(game).max_steps
+            self.engine.start(np.ones(1, np.bool_), course)
+        self._episode = Episodes(1, self.engine.unscored_terminal_reward, game.scoring.max_steps)
+
+    @property
+    def over(self) -> bool:
+        return bool(self._episode.ended[0])
+
+    @property
+    def score(self) -> float:
+        return float((self._episode.final_scores if self.over else self._episode.scores)[0])
 
     def step(self, action: int) -> None:
         if not self.over:
-            step = self.engine.step(np.array([action]))
-            self.steps, self.crashed = self.steps + 1, bool(step.crashed[0])
-            self.score += float(step.rewards[0]) - self.engine.unscored_crash_reward * self.crashed
-            self.over = self.crashed or self.steps == self._limit or (step.timed_out is not None and step.timed_out[0])
+            self._episode.record(self.engine.step(np.array([action])))
 
-    def picture(self, colour: drawing.Colour, name: str, show_score: bool, ending: str) -> pygame.Surface:
-        surface = drawing.draw(self.engine, 0, colour)
+    def picture(self, colour: rendering.Colour, name: str, show_score: bool, ending: str) -> pygame.Surface:
+        surface = self._game.render(self.engine.scene(0), colour)
         width, height = surface.get_size()
         if show_score:
-            drawing.write(surface, f"{self.score:,.0f}", 52, midtop=(width / 2, 16))
-        drawing.write(surface, name, 24, bottomleft=(10, height - 10))
+            rendering.write(surface, f"{self.score:,.0f}", 52, midtop=(width / 2, 16))
+        rendering.write(surface, name, 24, bottomleft=(10, height - 10))
         if self.over:
-            drawing.write(surface, ending if self.crashed else "Time is up", 40, center=(width / 2, height / 2))
+            text = ending if self._episode.endings[0] == TERMINATED else "Time is up"
+            rendering.write(surface, text, 40, center=(width / 2, height / 2))
         return surface
 
 
 def film(
     policy: Policy,
-    game: GameSettings,
+    game: Game,
     *,
     seed: int,
-    course: Course | None = None,
+    course: Any = None,
     show_score: bool = True,
     show_values: bool = False,
     with_person: bool = False,
 ) -> Film:
     """Episode after episode, or just one on a course. With a person, each episode lasts as long as they do."""
-    ours = game.kind != "gymnasium"
-    names = ["glide", "flap"] if ours else [str(policy.first_action + action) for action in range(policy.actions)]
-    ending = "Crashed" if ours else "Episode over"
+    names = list(game.action_names) or [str(policy.first_action + action) for action in range(policy.actions)]
+    ending = "Crashed" if game.action_names else "Episode over"
     for episode in range(1) if course and not with_person else itertools.count():
         players = [Player(game, np.random.SeedSequence([seed, episode]), course) for _ in range(1 + with_person)]
-        agent, waiting, pause = players[0], with_person, drawing.frame_rate(game)
+        agent, waiting, pause = players[0], with_person, game.frame_rate
         while pause:
             action = int(policy.act(agent.engine.observations)[0])
-            pictures = [agent.picture(drawing.AGENT, "Agent" * with_person, show_score, ending)]
+            pictures = [agent.picture(rendering.AGENT, "Agent" * with_person, show_score, ending)]
             if show_values and not agent.over:
-                drawing.draw_values(pictures[0], names, policy.values(agent.engine.observations)[:, 0].tolist(), action)
+                rendering.draw_values(
+                    pictures[0], names, policy.values(agent.engine.observations)[:, 0].tolist(), action
+                )
             if with_person:
-                pictures.append(mine := players[1].picture(drawing.PERSON, "You", show_score, ending))
+                pictures.append(mine := players[1].picture(rendering.PERSON, "You", show_score, ending))
                 if waiting:
-                    drawing.write(mine, "Press space to flap", 30, center=(mine.get_width() / 2, mine.get_height() / 3))
-            flap = bool((yield drawing.side_by_side(pictures)))
+                    rendering.write(
+                        mine, "Press space to flap", 30, center=(mine.get_width() / 2, mine.get_height() / 3)
+                    )
+            flap = bool((yield rendering.side_by_side(pictures)))
             waiting = waiting and not flap
             if players[-1].over:
                 pause -= 1
@@ -84,7 +93,7 @@ def save_gif(frames: Iterable[pygame.Surface], path: Path, frame_rate: int) -> N
     from PIL import Image
 
     # One palette for all frames, from the first seconds, keeps the sky from flickering and the file small.
-    arrays = map(drawing.pixels, frames)
+    arrays = map(rendering.pixels, frames)
     opening = list(itertools.islice(arrays, 4 * frame_rate))
     palette = Image.fromarray(np.concatenate(opening[::-frame_rate])).quantize(255, Image.Quantize.MAXCOVERAGE)
     images = map(Image.fromarray, itertools.chain(opening, arrays))
@@ -97,7 +106,7 @@ def save_gif(frames: Iterable[pygame.Surface], path: Path, frame_rate: int) -> N
 def save_mp4(frames: Iterable[pygame.Surface], path: Path, frame_rate: int) -> None:
     import imageio_ffmpeg
 
-    arrays = map(drawing.pixels, frames)
+    arrays = map(rendering.pixels, frames)
     first = next(arrays)
     height, width = first.shape[0] // 2 * 2, first.shape[1] // 2 * 2  # H.264 needs even sides
     writer = imageio_ffmpeg.write_frames(

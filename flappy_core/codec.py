@@ -7,7 +7,7 @@ import numpy as np
 
 from flappy_core.errors import InputError
 
-_DTYPES = {np.dtype(code).str for code in ("?", "<i4", "<i8", "<u8", "<f4", "<f8")}
+DTYPES = {np.dtype(code).str for code in "?bBhHiIqQefd"}
 
 
 def pack(value: Any) -> bytes:
@@ -23,7 +23,7 @@ def unpack(data: bytes) -> Any:
 
 
 def _encode(value: Any) -> Any:
-    if isinstance(value, np.ndarray) and value.dtype.str in _DTYPES:
+    if isinstance(value, np.ndarray) and value.dtype.str in DTYPES:
         return {"$array": value.dtype.str, "shape": value.shape, "data": value.ravel().view(np.uint8).data}
     if isinstance(value, np.generic):
         return value.item()
@@ -34,7 +34,7 @@ def _encode(value: Any) -> Any:
 
 def _decode(mapping: dict[str, Any]) -> Any:
     if "$array" in mapping:
-        if mapping["$array"] not in _DTYPES:
+        if mapping["$array"] not in DTYPES:
             raise ValueError(f"unsupported array type {mapping['$array']!r}")
         return np.frombuffer(mapping["data"], mapping["$array"]).reshape(mapping["shape"])
     if "$integer" in mapping:

@@ -3,8 +3,9 @@
 import io
 import shlex
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from typing import Any
 
 
 class FlappyError(Exception):
@@ -22,13 +23,23 @@ class InputError(FlappyError, ValueError):
 class UnnamedCodeError(InputError):
     """A stored file asks for code that the user has not named."""
 
-    def __init__(self, module: str, env: str) -> None:
-        super().__init__(module, env)
-        self.env = env
-        self.problem = f"this would run the module {module}, which a stored file names. If you trust that code"
+    def __init__(self, modules: Sequence[str], settings: Mapping[str, Any]) -> None:
+        super().__init__(modules, settings)
+        self.settings, names = settings, list(dict.fromkeys(modules))
+        code = f"the module{'s' * (len(names) > 1)} {' and '.join(names)}"
+        self.problem = f"this would run {code}, which a stored file names. If you trust that code"
 
     def __str__(self) -> str:
-        return f"{self.problem}, pass env={self.env!r}"
+        return f"{self.problem}, pass {', '.join(f'{name}={value!r}' for name, value in self.settings.items())}"
+
+
+def naming_flags(settings: Mapping[str, Any]) -> list[str]:
+    """The flags that give these settings of the user's code."""
+    flags = []
+    for name, value in settings.items():
+        for item in value if isinstance(value, list | tuple) else [value]:
+            flags += ["--wrapper" if name == "wrappers" else f"--{name}", str(item)]
+    return flags
 
 
 class DivergedError(FlappyError):
@@ -50,7 +61,7 @@ def report(error: FlappyError, command: Sequence[str]) -> int:
     """Tell the user what went wrong with the command that they typed, and give the exit status."""
     message = str(error)
     if isinstance(error, UnnamedCodeError):
-        message = f"{error.problem}, run: {shlex.join([*command, '--env', error.env])}"
+        message = f"{error.problem}, run: {shlex.join([*command, *naming_flags(error.settings)])}"
     with suppress(OSError):
         print(f"error: {printable(message)}", file=sys.stderr)
     return error.exit_status

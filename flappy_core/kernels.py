@@ -18,6 +18,7 @@ import numba
 from llvmlite import binding
 
 import flappy_core
+from flappy_core.packages import package_folder, source_files
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -50,10 +51,10 @@ def kernel(function: Any = None, /, *, signature: Any = None, **options: Any) ->
 
 def cache_folder(package: str) -> Path | None:
     """None if nothing can be written, or if this process may have loaded other source than is now on disk."""
-    root = Path(__import__(package).__path__[0])
+    root = package_folder(package)
     compiler = hashlib.sha256(f"{sys.version} {numba.__version__} {binding.get_host_cpu_name()} {root}".encode())
     prefix, digest = f"kernels-{compiler.hexdigest()[:8]}-", hashlib.sha256()
-    for path in sorted({*root.rglob("[!.]*.py"), *Path(__file__).parent.rglob("[!.]*.py")}):
+    for path in sorted({*source_files(package), *source_files("flappy_core")}):
         source, changed = path.read_bytes(), path.stat().st_mtime
         if flappy_core.LOADED_AT <= changed <= time.time():
             return None

@@ -8,13 +8,6 @@ import numpy as np
 from flappy_core.codec import pack, unpack
 from flappy_core.errors import InputError
 
-# A transition is one float32 row: observation, later observation, then these three columns.
-ACTION, RETURN, DISCOUNT = -3, -2, -1
-
-
-def row_size(observation_size: int) -> int:
-    return 2 * observation_size + 3
-
 
 @dataclass(frozen=True, eq=False)
 class Message:
@@ -40,11 +33,11 @@ class Message:
 class Transitions(Message):
     """From an actor to a shard."""
 
-    rows: np.ndarray  # (N, row size)
+    rows: np.ndarray  # (N, bytes) records of `flappy_core.transitions`
     priorities: np.ndarray  # (N,)
 
     def _is_consistent(self) -> bool:
-        return self.rows.ndim == 2 and self.priorities.shape == self.rows.shape[:1]
+        return self.rows.ndim == 2 and self.rows.dtype == np.uint8 and self.priorities.shape == self.rows.shape[:1]
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,10 +47,11 @@ class Sample(Message):
     incarnation: int
     keys: np.ndarray  # (batches, rows) insertion numbers
     probabilities: np.ndarray  # (batches, rows), as if all shards were one buffer
-    rows: np.ndarray  # (batches, rows, row size)
+    rows: np.ndarray  # (batches, rows, bytes)
 
     def _is_consistent(self) -> bool:
-        return self.rows.ndim == 3 and self.keys.shape == self.probabilities.shape == self.rows.shape[:2]
+        shapes = self.rows.ndim == 3 and self.keys.shape == self.probabilities.shape == self.rows.shape[:2]
+        return shapes and self.rows.dtype == np.uint8
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,9 +95,9 @@ class ShardReport:
 class LearnReport:
     updates: int
     version: int
-    loss: float
-    mean_q: float
     learning_rate: float
+    metrics: dict[str, float] = field(default_factory=dict)
+    """Means over these updates. Each goes into the run's metrics under its name."""
     seconds: dict[str, float] = field(default_factory=dict)
     """Time spent waiting, preparing, updating and sending."""
     device: str = "CPU"
@@ -112,7 +106,7 @@ class LearnReport:
 
 
 @dataclass(frozen=True)
-class Questions:
+class EvaluationRequest:
     """What the evaluator is asked about one policy."""
 
     purpose: Literal["rank", "check", "report"]
@@ -124,8 +118,8 @@ class Questions:
 
 
 @dataclass(frozen=True)
-class Exam:
-    """The evaluator's answers."""
+class EvaluationResult:
+    """The evaluator's answer."""
 
     updates: int
     scores: dict[str, Any] = field(default_factory=dict)

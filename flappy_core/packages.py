@@ -1,5 +1,8 @@
-"""The project's own source, wherever this process imports it from."""
+"""Where code lies: the project's own source, wherever this process imports it from, and what is installed."""
 
+import os
+import site
+import sysconfig
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -22,3 +25,13 @@ def source_files(package: str) -> list[Path]:
     folder = package_folder(package)
     dask = "\n".join(record.read_text() for record in folder.parent.glob("distributed-*.dist-info/RECORD"))
     return [path for path in sorted(folder.rglob("[!.]*.py")) if f"{path.relative_to(folder.parent)}," not in dask]
+
+
+def is_installed_package(path: Path) -> bool:
+    roots = [*site.getsitepackages(), site.getusersitepackages()]
+    return any(path.resolve().is_relative_to(os.path.realpath(root)) for root in roots)
+
+
+def is_installed(path: Path) -> bool:
+    """As a package, or with Python itself."""
+    return is_installed_package(path) or path.resolve().is_relative_to(os.path.realpath(sysconfig.get_path("stdlib")))

@@ -3,32 +3,24 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from flappy_core.policy.policy import Layer
+from flappy_core.policy.features import Features
+from flappy_core.spec import ObservationSpec
 
 
 @dataclass(frozen=True, eq=False)
 class Task:
-    fixed: tuple[Layer, ...]
-    """The layers that turn an observation into features. One is enough for all but discrete observations."""
+    spec: ObservationSpec
+    features: Features
     actions: int
+    first_action: int = 0
+    """The game's number for the first action."""
     names: tuple[str, ...] = ()
+    """The keys of a vector's values, where the game can also give it as a dictionary."""
     game: dict[str, Any] = field(default_factory=dict)
+    """The game's settings."""
     grid: tuple[int, int] | None = None
     """Rows and columns, where the features form a picture that can be convolved."""
-    first_action: int = 0
-    env_spec: Any = None
-    """A Gymnasium environment's registration, for processes that have not seen it made."""
 
     @property
-    def observation_size(self) -> int:
-        return self.fixed[0].inputs
-
-    @property
-    def features(self) -> int:
-        return len(self.fixed[-1].matrix)
-
-    def register_env(self) -> None:
-        if self.env_spec is not None:
-            import gymnasium
-
-            gymnasium.registry[self.env_spec.id] = self.env_spec
+    def feature_count(self) -> int:
+        return self.features.count(self.spec)

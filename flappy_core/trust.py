@@ -1,43 +1,45 @@
-"""Which modules an environment's id may import.
+"""Which code a stored file may run.
 
-`MODULE:ID` in a stored file could name code that came with that file. So it is imported only if it is loaded already,
-is an installed package, or is the same file, unchanged, that this user has named before.
+A policy, a run or a sweep could name code that came with it. So it runs unasked only if this user has named the same
+file, unchanged, before. Merely importing a module, as `MODULE:ID` does, is also allowed for one that is installed or
+already loaded. Calling a name is not: an installed package has many functions that a stranger should not pick from.
 """
 
 import hashlib
 import os
-import site
 import sys
 from contextlib import suppress
 from importlib.machinery import PathFinder
 from importlib.util import find_spec
 from pathlib import Path
 
-from flappy_core.errors import UnnamedCodeError
+from flappy_core.packages import is_installed_package
 
 
-def permit(env: object, named: bool) -> None:
-    """Call before `env` is made. It was either `named` by the user, or comes from a stored policy, run or sweep."""
-    module = str(env).rpartition(":")[0]
-    if not module or _is_installed(module):
-        return
+def remember(reference: str, called: bool) -> None:
+    """The user has named it."""
     with suppress(OSError):
-        if files := _files(module):
-            mark = _mark(files)
-            if named:
-                mark.parent.mkdir(parents=True, exist_ok=True)
-                mark.touch()
-            elif mark.exists():
-                return
-    if not (named or module in sys.modules):
-        raise UnnamedCodeError(module, str(env))
+        if mark := _mark(reference, called):
+            mark.parent.mkdir(parents=True, exist_ok=True)
+            mark.touch()
 
 
-def _is_installed(module: str) -> bool:
-    """Only a package's top counts, since a module inside it may be a program."""
-    roots = [*site.getsitepackages(), site.getusersitepackages()]
-    files = [] if "." in module else _files(module)
-    return any(file.is_relative_to(os.path.realpath(root)) for file in files for root in roots)
+def is_trusted(reference: str, called: bool) -> bool:
+    module, _, name = reference.rpartition(":")
+    if not module or (_is_gymnasiums_wrapper(module, name) if called else _is_harmless_import(module)):
+        return True
+    with suppress(OSError):
+        return (mark := _mark(reference, called)) is not None and mark.exists()
+    return False
+
+
+def _is_gymnasiums_wrapper(module: str, name: str) -> bool:
+    return module == "gymnasium.wrappers" and name.isidentifier() and name[0].isupper()
+
+
+def _is_harmless_import(module: str) -> bool:
+    """Only an installed package's top counts, since a module inside it may be a program."""
+    return module in sys.modules or ("." not in module and any(map(is_installed_package, _files(module))))
 
 
 def _files(module: str) -> list[Path]:
@@ -55,6 +57,10 @@ def _files(module: str) -> list[Path]:
     return files if all(specs) else []
 
 
-def _mark(files: list[Path]) -> Path:
-    digest = hashlib.sha256(repr([(str(file), file.read_bytes()) for file in files]).encode()).hexdigest()
-    return Path(os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state"), "flappy-apex/named", digest)
+def _mark(reference: str, called: bool) -> Path | None:
+    module, _, name = reference.rpartition(":")
+    if not (files := _files(module)):
+        return None
+    named = [(str(file), file.read_bytes()) for file in files] + [name] * called
+    state = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
+    return Path(state, "flappy-apex/named", hashlib.sha256(repr(named).encode()).hexdigest())

@@ -1,1 +1,1 @@
-"""The games. Importing this package loads none of them."""
+"""The games, each one `Game` object. Importing this package loads none of them."""

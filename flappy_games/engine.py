@@ -5,14 +5,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from flappy_core.errors import InputError
-from flappy_games.flappy.level import Course
+from flappy_core.spec import ObservationSpec
 
 
 class Step(NamedTuple):
     rewards: np.ndarray
-    crashed: np.ndarray
-    timed_out: np.ndarray | None = None
+    terminated: np.ndarray
+    truncated: np.ndarray | None = None
     """Games that the environment itself cut short."""
     idle: np.ndarray | None = None
     """Games that spent this step resetting, so that it is no transition."""
@@ -22,10 +21,13 @@ class Engine(ABC):
     """Games that step together. They start reset, and stay finished until `reset` is called on them."""
 
     observations: np.ndarray
-    """(games, observation size), float32. `step` and `reset` may overwrite it."""
+    """A batch of the spec's dtype. `step` and `reset` may overwrite it."""
+    unscored_terminal_reward = 0.0
+    """The part of a termination's reward that does not count in the score."""
 
-    unscored_crash_reward = 0.0
-    """The part of a crash's reward that does not count in the score."""
+    @property
+    def spec(self) -> ObservationSpec:
+        return ObservationSpec.vector(self.observations.shape[1])
 
     @abstractmethod
     def step(self, actions: np.ndarray) -> Step:
@@ -39,21 +41,17 @@ class Engine(ABC):
         """Reset the games of a boolean mask and step the others."""
         raise NotImplementedError
 
-    def follow(self, course: Course, games: np.ndarray | None = None) -> None:
-        """Start each game of a boolean mask, or all of them, on a scripted course."""
-        raise InputError("only PLE's game has scripted courses")
+    def start(self, games: np.ndarray, starts: Any) -> None:
+        """Begin the episodes of a boolean mask somewhere else than a reset does. Each game defines what it takes."""
+        raise NotImplementedError
 
     def set_difficulty(self, difficulty: float) -> None:
         """Give later episodes a place in the curriculum, from 0 (easiest) to 1 (the real game)."""
         raise NotImplementedError
 
-    def place(self, games: np.ndarray, states: np.ndarray) -> None:
-        """Put each game of a boolean mask into one of `states`, as the proof's check gives them."""
+    def scene(self, game: int) -> Any:
+        """What `Game.render` needs to draw one game."""
         raise NotImplementedError
-
-    def scene(self, game: int) -> np.ndarray | None:
-        """What to draw: a state of the fast engine, or an environment's own (height, width, 3) picture."""
-        return None
 
     def get_state(self) -> dict[str, Any] | None:
         """Everything needed to go on exactly, or None if these games cannot be saved."""
@@ -67,23 +65,35 @@ class Engine(ABC):
 
 
 class ArrayEngine(Engine):
-    """An engine whose whole state is its array attributes, each with a row for each game."""
+    """An engine whose whole state is arrays, each with a row for each game."""
+
+    @abstractmethod
+    def arrays(self) -> dict[str, np.ndarray]:
+        """By the names that checkpoints store them under."""
 
     def step_or_reset(self, actions: np.ndarray, games: np.ndarray) -> Step:
-        before = {name: array[games] for name, array in self._arrays().items()}
+        before = {name: array[games] for name, array in self.arrays().items()}
         step = self.step(actions)
-        for name, array in self._arrays().items():
+        for name, array in self.arrays().items():
             array[games] = before[name]
-        step.rewards[games], step.crashed[games] = 0, False
+        step.rewards[games], step.terminated[games] = 0, False
         self.reset(games)
         return step
 
-    def _arrays(self) -> dict[str, np.ndarray]:
-        return {name: value for name, value in vars(self).items() if isinstance(value, np.ndarray)}
-
     def get_state(self) -> dict[str, Any]:
-        return {name: array.copy() for name, array in self._arrays().items()}
+        return {name: array.copy() for name, array in self.arrays().items()}
 
     def set_state(self, state: dict[str, Any]) -> None:
-        for name, array in self._arrays().items():
+        for name, array in self.arrays().items():
             array[...] = state[name]
+
+
+def play_at_random(engine: Engine, steps: int, actions: int) -> np.ndarray:
+    """A batch of the observations that it meets."""
+    rng, seen = np.random.default_rng(0), []
+    for _ in range(steps):
+        seen.append(engine.observations.copy())
+        step = engine.step(rng.integers(actions, size=len(engine.observations)))
+        if (ended := step.terminated if step.truncated is None else step.terminated | step.truncated).any():
+            engine.reset(ended)
+    return np.concatenate(seen)

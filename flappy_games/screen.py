@@ -12,7 +12,7 @@ class Input(NamedTuple):
     quit: bool
 
 
-class Window:
+class Screen:
     def __init__(self, title: str, frame_rate: int) -> None:
         pygame.display.init()
         self._title = f"flappy-apex: {title}"

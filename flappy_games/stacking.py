@@ -1,68 +1,72 @@
-"""Frame stacking: any game, showing its last few observations side by side, oldest first."""
+"""Frame stacking: any game, showing its last few observations, oldest first."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from flappy_core.policy.policy import Layer
-from flappy_core.task import Task
+from flappy_core.spec import ObservationSpec
 from flappy_games.engine import Engine, Step
-from flappy_games.flappy.level import Course
-
-
-def stacked_task(task: Task, frames: int) -> Task:
-    def repeated(layer: Layer) -> Layer:
-        matrix = np.column_stack([np.kron(np.eye(frames), layer.matrix[:, :-1]), np.tile(layer.matrix[:, -1], frames)])
-        return Layer.of(matrix, np.tile(layer.low, frames), np.tile(layer.high, frames))
-
-    grid = task.grid and (frames * task.grid[0], task.grid[1])
-    return replace(task, fixed=tuple(map(repeated, task.fixed)), names=(), grid=grid)
 
 
 class Stacked(Engine):
     """An episode begins with its first observation in every frame."""
 
     def __init__(self, engine: Engine, frames: int) -> None:
-        self.engine, self.unscored_crash_reward = engine, engine.unscored_crash_reward
-        self._frames = np.repeat(engine.observations[:, None], frames, axis=1)
-        self.observations = self._frames.reshape(len(self._frames), -1)
+        self._engine, self.unscored_terminal_reward = engine, engine.unscored_terminal_reward
+        self._frame_spec, self._spec, games = engine.spec, engine.spec.stacked(frames), len(engine.observations)
+        self.observations = np.zeros(games, self._spec.dtype)
+        columns = zip(self._spec.split(self.observations), self._frame_spec.columns, strict=True)
+        self._frames = [view.reshape(games, frames, *column.shape) for view, column in columns]  # these are views
+        self._refill(slice(None))
+
+    @property
+    def spec(self) -> ObservationSpec:
+        return self._spec
+
+    def _with_latest(self) -> list[tuple[np.ndarray, np.ndarray]]:
+        return list(zip(self._frames, self._frame_spec.split(self._engine.observations), strict=True))
 
     def _push(self, step: Step, fresh: np.ndarray | None) -> Step:
-        self._frames[:, :-1] = self._frames[:, 1:]
-        self._frames[:, -1] = self.engine.observations
+        for frames, latest in self._with_latest():
+            frames[:, :-1] = frames[:, 1:]
+            frames[:, -1] = latest
         if fresh is not None:
             self._refill(fresh)
         return step
 
     def _refill(self, games: Any) -> None:
-        self._frames[games] = self.engine.observations[games][:, None]
+        for frames, latest in self._with_latest():
+            frames[games] = latest[games][:, None]
 
     def step(self, actions: np.ndarray) -> Step:
-        step = self.engine.step(actions)
+        step = self._engine.step(actions)
         return self._push(step, step.idle)
 
     def step_or_reset(self, actions: np.ndarray, games: np.ndarray) -> Step:
-        return self._push(self.engine.step_or_reset(actions, games), games)
+        return self._push(self._engine.step_or_reset(actions, games), games)
 
     def reset(self, games: np.ndarray) -> None:
-        self.engine.reset(games)
+        self._engine.reset(games)
         self._refill(games)
 
-    def follow(self, course: Course, games: np.ndarray | None = None) -> None:
-        self.engine.follow(course, games)
-        self._refill(slice(None) if games is None else games)
+    def start(self, games: np.ndarray, starts: Any) -> None:
+        self._engine.start(games, starts)
+        self._refill(games)
 
     def set_difficulty(self, difficulty: float) -> None:
-        self.engine.set_difficulty(difficulty)
+        self._engine.set_difficulty(difficulty)
+
+    def scene(self, game: int) -> Any:
+        return self._engine.scene(game)
 
     def get_state(self) -> dict[str, Any] | None:
-        state = self.engine.get_state()
-        return state and {"engine": state, "frames": self._frames.copy()}
+        state = self._engine.get_state()
+        return state and {"engine": state, "frames": [frames.copy() for frames in self._frames]}
 
     def set_state(self, state: dict[str, Any]) -> None:
-        self.engine.set_state(state["engine"])
-        self._frames[:] = state["frames"]
+        self._engine.set_state(state["engine"])
+        for frames, saved in zip(self._frames, state["frames"], strict=True):
+            frames[...] = saved
 
     def close(self) -> None:
-        self.engine.close()
+        self._engine.close()

@@ -1,16 +1,36 @@
-"""Turns a round's samples into batches on the device, a chunk at a time."""
+"""Turns a round's samples into batches on the device, a chunk at a time. Columns travel in their own dtype."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from flappy_core.messages import ACTION, DISCOUNT, RETURN, Sample
+from flappy_core.messages import Sample
 from flappy_core.task import Task
-from learner.losses import Batch
+from flappy_core.transitions import transition_dtype
 
-CHUNK = 16  # batches: few enough to stay in a CPU's cache, and enough to repay a transfer to a GPU
+CHUNK = 16  # batches at most: enough to repay a transfer to a GPU
+_CHUNK_BYTES = 4 << 20  # of inputs, so that a chunk stays in a CPU's cache
+
+
+class Batch(NamedTuple):
+    """In a chunk, each tensor has a first axis of batches."""
+
+    actions: Tensor  # (1, size) int64
+    returns: Tensor  # (size,)
+    discounts: Tensor  # (size,)
+    weights: Tensor  # (size,) importance weights over the batch size
+    inputs: Sequence[Tensor]  # of the observations and then the next ones, as the objective prepared them
+
+    @property
+    def tensors(self) -> list[Tensor]:
+        return [self.actions, self.returns, self.discounts, self.weights, *self.inputs]
+
+    @classmethod
+    def of(cls, tensors: Sequence[Tensor]) -> Self:
+        return cls(tensors[0], tensors[1], tensors[2], tensors[3], tensors[4:])
 
 
 def importance_weights(probabilities: np.ndarray, beta: float) -> np.ndarray:
@@ -18,27 +38,51 @@ def importance_weights(probabilities: np.ndarray, beta: float) -> np.ndarray:
     return (probabilities.min(-1, keepdims=True) / probabilities) ** np.float32(beta)
 
 
+class DeviceFeatures:
+    """`flappy_core.policy.features` in torch."""
+
+    def __init__(self, task: Task, device: torch.device) -> None:
+        def send(arrays: Sequence[np.ndarray]) -> list[Tensor]:
+            return [torch.tensor(array, device=device) for array in arrays]
+
+        self._encodings = [type(encoding)(*send(encoding)) for encoding in task.features.encodings]
+        self._layers = [send(layer.arrays) for layer in task.features.layers]
+
+    def __call__(self, columns: Sequence[Tensor]) -> Tensor:
+        """From (batches, N, ...) columns to (batches, features, N)."""
+        parts = [column.reshape(*column.shape[:2], -1) for column in columns]
+        encoded = [encode(part.to(encode[0].dtype)) for encode, part in zip(self._encodings, parts, strict=False)]
+        parts = [part.float() for part in encoded or parts]
+        features = (parts[0] if len(parts) == 1 else torch.cat(parts, dim=2)).mT
+        for matrix, low, high in self._layers:
+            sums = torch.baddbmm(matrix[:, -1:], matrix[:, :-1].expand(len(features), -1, -1), features)
+            features = sums.clamp_(low[:, None], high[:, None])
+        return features
+
+
 class Feeder:
-    def __init__(self, task: Task, beta: float, device: torch.device) -> None:
-        self._inputs, self._beta, self._device = task.observation_size, beta, device
-        self._fixed = [[torch.tensor(array, device=device) for array in layer.arrays] for layer in task.fixed]
-        self._actions = torch.arange(task.actions, device=device)[:, None]
+    def __init__(
+        self, task: Task, beta: float, device: torch.device, prepare: Callable[[list[Tensor]], list[Tensor]]
+    ) -> None:
+        self._spec, self._beta, self._device, self._prepare = task.spec, beta, device, prepare
+        self._record = transition_dtype(task.spec)
+        self._input_bytes = 2 * 4 * max(task.spec.size, task.feature_count)
         self._copies = torch.cuda.Stream() if device.type == "cuda" else None
 
     def chunks(self, samples: Sequence[Sample], first: int, last: int) -> Iterator[Batch]:
-        """Batches `first` up to `last` of the round. Each field gains a first axis."""
+        """Batches `first` up to `last` of the round."""
         weights = importance_weights(np.concatenate([sample.probabilities for sample in samples], axis=1), self._beta)
         weights /= weights.shape[1]
-        for start in range(first - first % CHUNK, min(last, len(weights)), CHUNK):
-            chunk = slice(start, start + CHUNK)
+        fitting = _CHUNK_BYTES // (weights.shape[1] * self._input_bytes)
+        count = CHUNK if self._copies else min(max(fitting, 1), CHUNK)
+        for start in range(first - first % count, min(last, len(weights)), count):
+            chunk = slice(start, start + count)
             rows = np.concatenate([sample.rows[chunk] for sample in samples], axis=1)
             batches = self._batches(self.send(rows), self.send(weights[chunk]))
-            yield Batch(*(field[max(first - start, 0) : last - start] for field in batches))
+            yield Batch.of([tensor[max(first - start, 0) : last - start] for tensor in batches.tensors])
 
     def send(self, array: np.ndarray) -> Tensor:
-        """On a GPU the copy goes from pinned memory on a stream of its own, while the chunk before is still being
-        learned.
-        """
+        """On a GPU the copy goes from pinned memory on a stream of its own, while the chunk before is being learned."""
         tensor = torch.from_numpy(array)
         if self._copies is None:
             return tensor
@@ -49,11 +93,22 @@ class Feeder:
         return tensor
 
     def _batches(self, rows: Tensor, weights: Tensor) -> Batch:
-        columns = rows.transpose(1, 2)
-        features = torch.cat([columns[:, : self._inputs], columns[:, self._inputs : 2 * self._inputs]], dim=2)
-        for matrix, low, high in self._fixed:
-            features = matrix[:, :-1].expand(len(rows), -1, -1).bmm(features).add_(matrix[:, -1:])
-            features.clamp_(low[:, None], high[:, None])
-        features = torch.nn.functional.pad(features, (0, 0, 0, 1), value=1)
-        taken = (columns[:, ACTION, None].contiguous() == self._actions).float()
-        return Batch(features, taken, columns[:, RETURN].contiguous(), columns[:, DISCOUNT].contiguous(), weights)
+        def column(name: str) -> Tensor:
+            inner = [name] if self._spec.nested else []
+            return torch.cat(
+                [_field(rows, self._record, part, *inner) for part in ("observation", "next_observation")], 1
+            )
+
+        actions, returns, discounts = (_field(rows, self._record, name) for name in ("action", "return", "discount"))
+        inputs = self._prepare([column(each.name) for each in self._spec.columns])
+        return Batch(actions.long()[:, None], returns.contiguous(), discounts.contiguous(), weights, inputs)
+
+
+def _field(rows: Tensor, dtype: np.dtype, *path: str) -> Tensor:
+    """A view of one field of records, which torch has only as (batches, size, bytes)."""
+    offset = 0
+    for name in path:
+        fields: Any = dtype.fields
+        dtype, offset = fields[name][0], offset + fields[name][1]
+    values = rows[..., offset : offset + dtype.itemsize].view(getattr(torch, dtype.base.name))
+    return values.view(*rows.shape[:2], *dtype.shape)

@@ -6,13 +6,12 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from learner.batches import CHUNK
-from learner.losses import Batch, Fit
+from learner.batches import CHUNK, Batch
+from learner.losses import Fit
 from learner.update import Rates, Update
 
-Stepper = Callable[[Batch, Tensor, Tensor | None], Tensor]
-"""From a chunk's batches, its (batches, rates) and any noise, to the last fields of each `Fit`: (batches, 3, size)."""
-
+Stepper = Callable[[Batch, Tensor], Tensor]
+"""From a chunk's batches and its (batches, rates), to the fields of each `Fit`: (batches, 3, size)."""
 Step = Callable[[], None]
 
 _TRIAL_BATCHES = 2
@@ -24,30 +23,27 @@ class CaptureError(Exception):
     """The update cannot run as a graph here. It can still run eagerly."""
 
 
-def step_eagerly(update: Update, batches: Batch, rates: Tensor, noise: Tensor | None) -> Tensor:
-    draws = [None] * len(rates) if noise is None else noise
-    steps = zip(zip(*batches, strict=True), zip(*rates.T, strict=True), draws, strict=True)
-    fits = [update(Batch(*batch), Rates(*rate), draw) for batch, rate, draw in steps]
-    return torch.stack([field for fit in fits for field in fit[1:]]).unflatten(0, (len(fits), -1))
+def step_eagerly(update: Callable[[Batch, Rates], Fit], batches: Batch, rates: Tensor) -> Tensor:
+    steps = zip(zip(*batches.tensors, strict=True), zip(*rates.T, strict=True), strict=True)
+    fits = [update(Batch.of(batch), Rates(*rate)) for batch, rate in steps]
+    return torch.cat([field for fit in fits for field in fit]).unflatten(0, (len(fits), -1))
 
 
 class Replayed:
     """Each update is one launch, of the graph that reads and writes its place in fixed buffers."""
 
-    def __init__(self, update: Update, batches: Batch, rates: Tensor, noise: Tensor | None) -> None:
+    def __init__(self, update: Update, batches: Batch, rates: Tensor) -> None:
         self._update = update
-        self._inputs = [x[:1].repeat_interleave(CHUNK, 0) for x in (*batches, rates, noise) if x is not None]
-        self._outputs = rates.new_zeros(CHUNK, len(Fit._fields) - 1, batches.returns.shape[1])
+        self._inputs = [x[:1].repeat_interleave(CHUNK, 0) for x in (*batches.tensors, rates)]
+        self._outputs = rates.new_zeros(CHUNK, len(Fit._fields), batches.returns.shape[1])
         self._replays = capture([partial(self._step, place) for place in range(CHUNK)])
 
     def _step(self, place: int) -> None:
-        features, taken, returns, discounts, weights, rates, *noise = (x[place] for x in self._inputs)
-        fit = self._update(Batch(features, taken, returns, discounts, weights), Rates(*rates), *noise)
-        torch.stack(fit[1:], out=self._outputs[place])
+        *batch, rates = (x[place] for x in self._inputs)
+        torch.cat(self._update(Batch.of(batch), Rates(*rates)), out=self._outputs[place])
 
-    def __call__(self, batches: Batch, rates: Tensor, noise: Tensor | None) -> Tensor:
-        for buffer, values in zip(self._inputs, (*batches, rates, noise), strict=False):
-            assert values is not None
+    def __call__(self, batches: Batch, rates: Tensor) -> Tensor:
+        for buffer, values in zip(self._inputs, (*batches.tensors, rates), strict=True):
             buffer[: len(rates)] = values
         for replay in self._replays[: len(rates)]:
             replay()
@@ -67,11 +63,11 @@ def capture(steps: Sequence[Step]) -> list[Step]:
     return replays
 
 
-def checked_graph(update: Update, batches: Batch, rates: Tensor, noise: Tensor | None) -> Stepper:
+def checked_graph(update: Update, batches: Batch, rates: Tensor) -> Stepper:
     """The captured update, if it does to every tensor what the eager one does. Leaves the weights as they were."""
     before = {name: tensor.clone() for name, tensor in update.state.items()}
     first = slice(_TRIAL_BATCHES)
-    trial = (Batch(*(field[first] for field in batches)), rates[first], None if noise is None else noise[first])
+    trial = Batch.of([tensor[first] for tensor in batches.tensors]), rates[first]
 
     def undo() -> None:
         for name, tensor in update.state.items():

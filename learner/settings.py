@@ -15,20 +15,27 @@ class NetworkSettings(Section):
     dueling: Literal["mean", "max", "none"] = setting("mean", "What a dueling head subtracts from the advantages.")
     split_streams: bool = setting(False, "Give the value and the advantages a last hidden layer each.")
     convolutions: Sizes = setting((), "Channels of 2 x 2, stride 2 convolutions before the layers.", max_length=4)
-    noise: float = setting(0.0, "Noisy network: the first scale of each weight's noise; 0 for none.", ge=0, le=10)
+    layer_norm: bool = setting(False, "Put LayerNorm before each hidden layer's activation.")
+    noise: float = setting(0.0, "Noisy network: the first scale of its factorised noise; 0 for none.", ge=0, le=10)
     atoms: Whole = setting(1, "Categorical (C51) head: its atoms; 1 for a plain Q-value.", ge=1, le=1001)
     value_min: float = setting(-5.0, "Categorical head: the lowest return.", ge=-1e9, le=1e9)
     value_max: float = setting(5.0, "Categorical head: the highest return.", ge=-1e9, le=1e9)
+
+    @property
+    def plain_stack(self) -> bool:
+        """Whether, with no encoder, the trained network is linear layers and their activations alone."""
+        return not (self.convolutions or self.layer_norm)
 
 
 class LearnerSettings(Section):
     batch_size: Whole = setting(512, "Transitions in an update.", ge=1, le=65_536)
     double: bool = setting(True, "Pick the next action with the online network (double DQN).")
-    loss: Literal["huber", "squared"] = setting("huber", "Loss on a plain Q-value's error.")
+    loss: Literal["huber", "squared"] = setting("huber", "The built-in loss on a plain Q-value's error.")
     learning_rate: float = setting(6e-3, "Adam's first learning rate.", gt=0, le=1e30)
     final_rate_share: float = setting(0.05, "The share of it that is left after the decay.", gt=0, le=1)
     decay_updates: Whole = setting(14_000, "Updates over which the learning rate falls linearly.", ge=1, le=10**15)
     weight_decay: float = setting(0.0, "Decoupled weight decay, as in AdamW.", ge=0, le=1)
+    max_grad_norm: float | None = setting(None, "Scale a gradient down to this norm where it is larger.", gt=0)
     amsgrad: bool = setting(False, "Use Adam's AMSGrad variant.")
     target_update: Literal["soft", "hard"] = setting("soft", "Blend the target network in, or copy it periodically.")
     target_rate: float = setting(0.05, "Soft update: the online network's share in each blend.", gt=0, le=1)

@@ -1,4 +1,4 @@
-"""One gradient step, with Adam and the target and average blends. It never waits for the device."""
+"""One gradient step, with clipping, Adam and the target and average blends. It never waits for the device."""
 
 from typing import NamedTuple
 
@@ -6,12 +6,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from flappy_core.task import Task
-from learner.compiled.mlp import Network
-from learner.compiled.products import products_for
-from learner.layout import Layout
-from learner.losses import Batch, CategoricalLoss, DuelingHead, Fit, QLoss
-from learner.settings import LearnerSettings, NetworkSettings
+from learner.batches import Batch
+from learner.losses import Fit
+from learner.networks import Networks
+from learner.objectives import Objective
+from learner.settings import LearnerSettings
 
 _BETA1, _BETA2, _EPSILON = 0.9, 0.999, 1e-8
 _NEARLY_ZERO = 1e-30  # torch's square root on a CPU is ten times slower on zeros, which dead units give
@@ -49,22 +48,25 @@ def schedule(settings: LearnerSettings, done: int, count: int) -> np.ndarray:
 
 
 class Update:
-    def __init__(
-        self, task: Task, layout: Layout, network: NetworkSettings, settings: LearnerSettings, parameters: Tensor
-    ) -> None:
-        self._settings, size = settings, settings.batch_size
-        self.state = {name: parameters.clone() for name in ("online", "target", "average")}
-        self.state |= {name: torch.zeros_like(parameters) for name in ("momentum", "variance", "peak_variance")}
-        design = layout, network, products_for(parameters.device, settings)
-        self.online = Network(self.state["online"], *design, size * (1 + settings.double), trained=size)
-        self.target = Network(self.state["target"], *design, size)
-        self._scratch = torch.empty_like(parameters)
-        self._head = DuelingHead(network, task.actions, parameters.device)
-        self.loss = CategoricalLoss(settings, network, parameters.device) if network.atoms > 1 else QLoss(settings)
+    def __init__(self, networks: Networks, objective: Objective, settings: LearnerSettings) -> None:
+        self._networks, self._objective, self._settings = networks, objective, settings
+        self.state = {"online": networks.online, "target": networks.target, "average": networks.online.clone()}
+        self.state |= {name: torch.zeros_like(networks.online) for name in ("momentum", "variance", "peak_variance")}
+        """Tensors that are laid out as the parameters are."""
+        average = {name: tensor.clone() for name, tensor in networks.online_buffers.items()}
+        self._buffers = {"online": networks.online_buffers, "target": networks.target_buffers, "average": average}
+        # Counters cannot be blended, and a mask of infinities would turn into NaN.
+        self._blends = {name: t.is_floating_point() and bool(t.isfinite().all()) for name, t in average.items()}
+        self._scratch = torch.empty_like(networks.online)
 
-    def __call__(self, batch: Batch, rates: Rates, noise: Tensor | None = None) -> Fit:
-        """`noise` is (2, weights): a noisy network's draws for the online and the target pass."""
-        fit, gradient = self.gradient(batch, noise)
+    def named(self, part: str) -> dict[str, Tensor]:
+        """Views of one part of the state, with a network's buffers."""
+        return self._networks.named(self.state[part]) | self._buffers.get(part, {})
+
+    def __call__(self, batch: Batch, rates: Rates) -> Fit:
+        fit, gradient = self._objective(batch), self._networks.gradient
+        if most := self._settings.max_grad_norm:
+            gradient = gradient * (most / (gradient.norm() + 1e-6)).clamp_(max=1)
         online, target, average, momentum, variance, peak = self.state.values()
         momentum.lerp_(gradient, 1 - _BETA1)
         variance.lerp_(torch.mul(gradient, gradient, out=self._scratch), 1 - _BETA2)
@@ -76,14 +78,21 @@ class Update:
         online.addcdiv_(momentum, deviation.mul_(rates.scale).add_(rates.offset), value=-1)
         target.lerp_(online, rates.target)
         average.lerp_(online, rates.average)
+        if self._blends:
+            self._follow_buffers("target", rates.target)
+            self._follow_buffers("average", rates.average)
         return fit
 
-    def gradient(self, batch: Batch, noise: Tensor | None = None) -> tuple[Fit, Tensor]:
-        size = self._settings.batch_size
-        self.online.weights.refresh(None if noise is None else noise[0])
-        self.target.weights.refresh(None if noise is None else noise[1])
-        # Double DQN runs both observations through the online network in one pass.
-        outputs = self.online.forward(batch.features if self._settings.double else batch.features[:, :size])
-        later = self._head.forward(self.target.forward(batch.features[:, size:]))
-        fit = self.loss.fit(self._head.forward(outputs), later, batch)
-        return fit, self.online.backward(self._head.backward(outputs, fit.gradient))
+    def _follow_buffers(self, part: str, rate: Tensor) -> None:
+        """At the parameters' rate, so that running statistics stay those of the weights beside them."""
+        online, following = self._buffers["online"], self._buffers[part]
+        for name, blends in self._blends.items():
+            if blends:
+                following[name].lerp_(online[name], rate)
+            else:
+                following[name].copy_(online[name])
+
+    def copy_online(self, part: str) -> None:
+        online = self.named("online")
+        for name, tensor in self.named(part).items():
+            tensor.copy_(online[name])

@@ -14,14 +14,18 @@ import psutil
 import pytest
 
 from flappy_core.codec import unpack
-from flappy_core.policy.policy import Layer, Policy
+from flappy_core.policy.layers import Layer, LayerStack
+from flappy_core.policy.policy import Policy
 from flappy_core.storage.checkpoints import newest_checkpoint
-from flappy_games.catalog import make_task
+from flappy_core.user_code import UserCode
+from flappy_games.catalog import make_game
 from flappy_games.engine import Engine, Step
+from flappy_games.flappy.game import Flappy
 from flappy_games.settings import GameSettings
 
 ROOT = Path(__file__).parent.parent
 SHARED = ROOT.parent / "shared"
+ACTION, RETURN, DISCOUNT = -3, -2, -1  # columns of `to_table`
 LAUNCH = [sys.executable, "-m", "distributed.launch"]
 FLAPPY = [sys.executable, "-m", "flappy_apex"]
 
@@ -60,10 +64,29 @@ def seed(number=0):
     return np.random.SeedSequence(number)
 
 
+def a_game(**settings):
+    """Functions may stand for its environment and its wrappers."""
+    code = UserCode()
+    return make_game(GameSettings(**code.adopt(settings)), code)
+
+
 def random_policy(number=0, **game):
-    task, rng = make_task(GameSettings(**game)), np.random.default_rng(number)
-    hidden = Layer.of(rng.normal(size=(8, task.features + 1)), 0)
-    return Policy((*task.fixed, hidden, Layer.of(rng.normal(size=(2, 9)))), names=task.names, game=task.game)
+    task, rng = a_game(**game).task(), np.random.default_rng(number)
+    layers = Layer.of(rng.normal(size=(8, task.feature_count + 1)), 0), Layer.of(rng.normal(size=(2, 9)))
+    return Policy(task.spec, task.features, LayerStack(layers), names=task.names, game=task.game)
+
+
+def to_rows(floats):
+    """From a table of a vector observation, the next one, the action, the return and the discount."""
+    rows = np.array(floats, np.float32)
+    rows.view(np.int32)[..., -3] = rows[..., -3].astype(np.int32)
+    return rows.view(np.uint8)
+
+
+def to_table(rows):
+    table = rows.view(np.float32).copy()
+    table[..., ACTION] = rows.view(np.int32)[..., ACTION]
+    return table
 
 
 def saved_state(run):
@@ -71,7 +94,7 @@ def saved_state(run):
 
 
 def saved_tensors(run):
-    return unpack(saved_state(run)["pipeline"]["learner"])["tensors"]
+    return unpack(saved_state(run)["learner"])["tensors"]
 
 
 def summary_of(run):
@@ -123,6 +146,16 @@ class CountingEngine(Engine):
     def reset(self, games):
         self.observations[games, 0] += 1
         self.observations[games, 1] = 0
+
+
+def played_on(engine):
+    """A game whose actor gets this engine."""
+
+    class Given(Flappy):
+        def _engine(self, *_):
+            return engine
+
+    return Given(GameSettings())
 
 
 def free_port():

@@ -7,8 +7,7 @@ import sys
 import pytest
 
 from distributed.options.flags import show
-from distributed.options.presets import with_presets
-from distributed.options.resolve import fields
+from distributed.options.resolve import fields, with_defaults
 from tests.support import FLAPPY, ROOT, run, starts_ray
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -44,7 +43,7 @@ def test_links_lead_somewhere(page):
 
 
 def settings_tables():
-    games = {"bars": with_presets({"env": "bars"}), "Gymnasium": with_presets({"env": "any"})}
+    games = {"bars": with_defaults({"env": "bars"}), "Gymnasium": with_defaults({"env": "any"})}
     lines, section = [], None
     for name, field in fields().items():
         if name.rpartition(".")[0] != section:

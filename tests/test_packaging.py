@@ -1,5 +1,7 @@
+import ast
 import importlib.metadata
 import os
+import re
 import shutil
 import site
 import sys
@@ -21,6 +23,36 @@ def test_the_wheel_has_every_module(wheel):
     assert {path.relative_to(ROOT).parts[0] for path in ROOT.glob("[!.]*/*.py")} - others == set(PACKAGES)
     modules = {str(path.relative_to(ROOT)) for package in PACKAGES for path in (ROOT / package).rglob("*.py")}
     assert {name for name in zipfile.ZipFile(wheel).namelist() if name.endswith(".py")} == modules
+
+
+def test_every_package_that_is_imported_is_declared():
+    def normal(name):
+        return re.match(r"[\w.-]+", name)[0].lower().replace("_", "-")
+
+    def undeclared(folders, requirements):
+        nodes = [
+            node
+            for folder in folders
+            for path in (ROOT / folder).rglob("*.py")
+            for node in ast.walk(ast.parse(path.read_text()))
+        ]
+        names = [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
+        names += [node.module for node in nodes if isinstance(node, ast.ImportFrom)]
+        tops = {name.partition(".")[0] for name in names} - {
+            *sys.stdlib_module_names,
+            *PACKAGES,
+            *folders,
+            "benchmarks",
+        }
+        declared, homes = set(map(normal, requirements)), importlib.metadata.packages_distributions()
+        return {top for top in tops if not declared & set(map(normal, homes.get(top, [top])))}
+
+    project, extras = PROJECT["project"]["dependencies"], dict(PROJECT["project"]["optional-dependencies"])
+    development, optional = extras.pop("dev"), [each for extra in extras.values() for each in extra]
+    peers = re.findall(r"^\w.*", (ROOT / "benchmarks/peers/requirements.txt").read_text(), re.MULTILINE)
+    assert undeclared([*PACKAGES, "examples"], project + optional) == {"ple"}  # which is not on PyPI
+    assert undeclared(["tests"], project + optional + development) == set()
+    assert undeclared(["benchmarks"], project + optional + peers) == {"torchrl"}  # the Makefile installs it apart
 
 
 @pytest.fixture(scope="module")

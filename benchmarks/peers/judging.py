@@ -7,25 +7,29 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from flappy_core.policy.policy import Layer, Policy
-from flappy_games.catalog import make_engine, make_task, protocol
-from flappy_games.scoring import finish, play_games
+from flappy_core.policy.layers import Layer
+from flappy_core.policy.policy import Policy
+from flappy_core.progress import finish
+from flappy_games.catalog import make_game
+from flappy_games.scoring import play_games
 from flappy_games.settings import GameSettings
 
 TIME_LIMIT = 1000
 
 
 def game_of(values):
-    return GameSettings(**{name: value for name, value in values.items() if name in GameSettings.model_fields})
+    return make_game(
+        GameSettings(**{name: value for name, value in values.items() if name in GameSettings.model_fields})
+    )
 
 
 def features_of(game):
     """Our own features, as a function from (N, observation) to (N, features). The raw view is scaled to about ±2."""
-    fixed = make_task(game).fixed
-    if game.kind == "flappy" and game.view == "raw":
+    fixed = game.task().features.layers
+    if game.kind == "flappy" and game.settings.view == "raw":
         centres, spreads = np.array([(200, 0, 150, 110, 210, 290, 110, 210), (100, 5, 75, 40, 40, 75, 40, 40)])
         fixed = (Layer.of(np.column_stack([np.diag(1 / spreads), -centres / spreads])),)
-    policy = Policy(fixed)
+    policy = Policy.of_layers(fixed)
     return lambda observations: np.ascontiguousarray(policy.values(np.ascontiguousarray(observations, np.float32)).T)
 
 
@@ -33,8 +37,8 @@ class Referee:
     """The clock starts with `start`, at the peer's first step."""
 
     def __init__(self, game, seed, picking=100, episodes=100, to_target=True, max_steps=None):
-        self.game, self.picking, self.episodes = game.model_copy(update={"engine": "fast"}), picking, episodes
-        self.limits = protocol(game)._replace(max_steps=max_steps) if max_steps else protocol(game)
+        self.game, self.picking, self.episodes = game.for_evaluation(), picking, episodes
+        self.limits = game.scoring._replace(max_steps=max_steps) if max_steps else game.scoring
         self.target = self.limits.target if to_target else None
         self.seeds = np.random.SeedSequence([seed, 1])
         self.curve, self.solved, self.best, self.paused = [], False, None, 0.0
@@ -54,7 +58,7 @@ class Referee:
         return self.seconds >= max(last + 0.05, last * 1.03)
 
     def score(self, act, model, episodes):
-        with closing(make_engine(self.game, episodes, self.seeds.spawn(1)[0])) as engine:
+        with closing(self.game.engine(episodes, self.seeds.spawn(1)[0])) as engine:
             player = SimpleNamespace(act=lambda observations: act(model, observations))
             return finish(play_games(player, engine, self.limits.max_score, self.limits.max_steps, self.target))["mean"]
 

@@ -12,10 +12,15 @@ import numpy as np
 from benchmarks.parts import MESSAGE, ROUND, changing_errors, replay_rates, shard_actions, transitions
 
 
+def float_rows():
+    message = transitions(MESSAGE)
+    return message.rows.view(np.float32), message.priorities
+
+
 def cpprb(capacity):
     from cpprb import PrioritizedReplayBuffer
 
-    rows, priorities = vars(transitions(MESSAGE)).values()
+    rows, priorities = float_rows()
     buffer = PrioritizedReplayBuffer(capacity, {"row": {"shape": rows.shape[1]}}, alpha=0.9)
     while buffer.get_stored_size() < capacity:
         buffer.add(row=rows, priorities=priorities)
@@ -33,7 +38,7 @@ def torchrl(capacity):
     from torchrl.data import LazyTensorStorage, PrioritizedReplayBuffer
 
     torch.set_num_threads(1)
-    rows, priorities = map(torch.from_numpy, vars(transitions(MESSAGE)).values())
+    rows, priorities = map(torch.from_numpy, float_rows())
     buffer = PrioritizedReplayBuffer(alpha=0.9, beta=0.2, storage=LazyTensorStorage(capacity))
     while len(buffer) < capacity:
         buffer.update_priority(buffer.extend(rows), priorities)

@@ -9,14 +9,13 @@ from stable_baselines3.common.utils import LinearSchedule
 from stable_baselines3.common.vec_env import VecEnv
 
 from benchmarks.peers.judging import TIME_LIMIT, Referee, features_of
-from flappy_games.catalog import make_engine
 
 
 class EngineVecEnv(VecEnv):
     """As thin as its interface allows, so that the peer pays nothing for using our engine."""
 
     def __init__(self, game, games, seed):
-        self.engine, self.features = make_engine(game, games, np.random.SeedSequence(seed)), features_of(game)
+        self.engine, self.features = game.engine(games, np.random.SeedSequence(seed)), features_of(game)
         self.lengths = np.zeros(games, np.int64)
         space = gymnasium.spaces.Box(-np.inf, np.inf, self.reset().shape[1:])
         super().__init__(games, space, gymnasium.spaces.Discrete(2))
@@ -30,11 +29,11 @@ class EngineVecEnv(VecEnv):
     def step_wait(self):
         step = self.engine.step(self.actions)
         self.lengths += 1
-        ended, infos = step.crashed | (self.lengths >= TIME_LIMIT), [{}] * self.num_envs
+        ended, infos = step.terminated | (self.lengths >= TIME_LIMIT), [{}] * self.num_envs
         if ended.any():
             last = self.reset()
             for game in np.flatnonzero(ended):
-                infos[game] = {"terminal_observation": last[game], "TimeLimit.truncated": not step.crashed[game]}
+                infos[game] = {"terminal_observation": last[game], "TimeLimit.truncated": not step.terminated[game]}
             self.engine.reset(ended)
             self.lengths[ended] = 0
         return self.reset(), step.rewards.copy(), ended, infos
@@ -89,7 +88,7 @@ def train(algorithm, game, seed, *, steps=10**9, every=None, games=1, seconds=60
     torch.set_num_threads(threads)
     torch.set_flush_denormal(True)
     ours = game.kind != "gymnasium"
-    env = EngineVecEnv(game, games, seed) if ours else gymnasium.make(game.env)
+    env = EngineVecEnv(game, games, seed) if ours else gymnasium.make(game.settings.env)
     settings = own_terms(steps, games, **settings)
     model = getattr(stable_baselines3, algorithm)("MlpPolicy", env, seed=seed, device="cpu", **settings)
 

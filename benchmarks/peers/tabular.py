@@ -4,7 +4,6 @@ import numpy as np
 from numba import njit
 
 from benchmarks.peers.judging import Referee
-from flappy_games.catalog import make_engine
 
 GAMES, RATE, EPSILON = 64, 0.2, 0.1
 
@@ -38,7 +37,7 @@ def train(game, seed, *, steps, every, discount, judging):
     def act(table, observations):
         return table[cells_of(observations)].argmax(1)
 
-    engine, rng = make_engine(game, GAMES, np.random.SeedSequence(seed)), np.random.default_rng(seed)
+    engine, rng = game.engine(GAMES, np.random.SeedSequence(seed)), np.random.default_rng(seed)
     table = np.zeros((np.prod([size for _, size in describe(engine.observations)]), 2))
     referee = Referee(game, seed, **judging)
     for played in range(GAMES, steps + 1, GAMES):
@@ -46,9 +45,9 @@ def train(game, seed, *, steps, every, discount, judging):
         explores = rng.random(GAMES) < EPSILON * (1 - played / steps)
         actions = np.where(explores, rng.integers(2, size=GAMES), table[cells].argmax(1))
         step = engine.step(actions)
-        learn(table, cells, actions, step.rewards, cells_of(engine.observations), step.crashed, discount)
-        if step.crashed.any():
-            engine.reset(step.crashed)
+        learn(table, cells, actions, step.rewards, cells_of(engine.observations), step.terminated, discount)
+        if step.terminated.any():
+            engine.reset(step.terminated)
         if played % every < GAMES:
             referee.examine(act, table, played)
     return referee.result()

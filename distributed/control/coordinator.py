@@ -3,13 +3,13 @@
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import asdict
 from typing import Any
 
-from distributed.control.evaluation import Judge
+from distributed.control.evaluation import EvaluationSchedule
 from distributed.control.pipeline import Pipeline
 from distributed.control.stopping import Stop
 from distributed.control.supervisor import Supervisor
+from distributed.monitoring.callback import Callback
 from distributed.monitoring.display import Display
 from distributed.monitoring.recording import Recorder, Row, Tally
 from distributed.monitoring.summary import Summary
@@ -17,10 +17,12 @@ from distributed.options.settings import BUDGETS
 from distributed.plan import Plan
 from distributed.recovery.resuming import Restorer
 from distributed.recovery.saving import Saver
-from distributed.runtimes.roles import Kind, Role
+from distributed.recovery.snapshots import LearnerSnapshots
+from distributed.runtimes.roles import EVALUATOR, Kind, Role
 from distributed.runtimes.runtime import Runtime
 from flappy_core.errors import DivergedError
-from flappy_core.messages import Exam, LearnReport, row_size
+from flappy_core.messages import EvaluationResult, LearnReport, PlayReport
+from flappy_core.transitions import transition_dtype
 
 _POLL_SECONDS = 0.05
 _SUMMARY_SECONDS = 1.0
@@ -30,27 +32,24 @@ _EARLY_ROWS, _LEAST_ROW_SECONDS = 20, 0.02  # a row for each twentieth of the ti
 
 
 class Coordinator:
-    def __init__(self, plan: Plan, runtime: Runtime, summary: Summary, display: Display, stop: Stop) -> None:
-        self._plan, self._summary, self._display, self._stop = plan, summary, display, stop
+    def __init__(
+        self, plan: Plan, runtime: Runtime, summary: Summary, display: Display, stop: Stop, callback: Callback
+    ) -> None:
+        self._plan, self._summary, self._display, self._stop, self._callback = plan, summary, display, stop, callback
         self._settings = settings = plan.settings
         self._supervisor = supervisor = Supervisor(runtime, settings.supervision, display.say)
         self._tally = Tally()
-        self._pipeline = pipeline = Pipeline(
-            settings,
-            supervisor,
-            lambda *played: self._tally.played(*played),
-            self._learned,
-        )
-        self._judge = Judge(supervisor, plan, self._examined, self._counters)
-        columns = row_size(plan.task.observation_size)
-        self._saver = Saver(settings, supervisor, pipeline, plan.folder.checkpoints, columns, self._get_state)
-        self._restorer = plan.checkpoint and Restorer(plan.checkpoint, settings, supervisor, pipeline)
+        self._pipeline = pipeline = Pipeline(settings, supervisor, self._played, self._learned)
+        self._evaluations = EvaluationSchedule(supervisor, plan, self._evaluated, self._counters)
         saved = plan.checkpoint.state if plan.checkpoint else {}
+        self._snapshots = LearnerSnapshots(supervisor, saved.get("learner"))
+        row_bytes = transition_dtype(plan.task.spec).itemsize
+        self._saver = Saver(settings, supervisor, self._snapshots, plan.folder.checkpoints, row_bytes, self._get_state)
+        self._restorer = plan.checkpoint and Restorer(plan.checkpoint, settings, supervisor, pipeline.shards)
         if self._restorer:
             pipeline.set_state(saved["pipeline"], self._restorer.exact)
-            self._judge.set_state(saved["judge"])
-            supervisor.restarts.update(saved["restarts"])
-            supervisor.incarnations = saved["incarnations"]
+            self._evaluations.set_state(saved["evaluation"])
+            supervisor.set_state(saved)
         self._recorder = Recorder(plan.folder, saved.get("metrics_bytes", 0), pipeline.counts.updates)
         self._last_row = self._last_summary = time.monotonic()
         self._rates: Row = {}
@@ -62,8 +61,7 @@ class Coordinator:
         """Leaves the outcome in the summary. Raises the cause of a failure, after saving what can be saved."""
         try:
             self._start()
-            budget = self._train() if self._training else None
-            self._wind_down(budget)
+            self._wind_down(self._train() if self._training else None)
         except Exception as error:
             # After a divergence the latest state is suspect, and after a disk error writing more cannot help.
             if self._training and not isinstance(error, DivergedError | OSError):
@@ -101,19 +99,17 @@ class Coordinator:
         incarnation = supervisor.incarnations
         for kind, count in counts.items():
             for index in range(count):
-                supervisor.start(
-                    Role(kind, index, incarnation, settings, self._plan.task), pipeline.join, pipeline.leave
-                )
-        self._wait(lambda: pipeline.started and all(shard.open for shard in pipeline.shards), or_stop=True)
+                supervisor.start(self._plan.role(kind, index, incarnation), self._joined, pipeline.leave)
+        self._wait(lambda: pipeline.ready, or_stop=True)
         if not supervisor.runtime.elastic:  # on one machine, roles that are starting would slow those that train
             self._wait(lambda: supervisor.idle, or_stop=True)
         if self._restorer:
             self._wait(self._restorer.pump, or_stop=True)
             if self._restorer.exact and self._plan.checkpoint:
-                pipeline.go_on_from(self._plan.checkpoint.state["pipeline"]["next_actor"])
-        self._wait(self._judge.rank_stored, or_stop=True)
-        found_at = (self._judge.best or {}).get("counters", {})
-        if self._judge.outcome and found_at.get("updates", 0) >= pipeline.counts.updates:
+                pipeline.collector.resume_turns(self._plan.checkpoint.state["pipeline"])
+        self._wait(self._evaluations.rank_stored, or_stop=True)
+        found_at = (self._evaluations.best or {}).get("counters", {})
+        if self._evaluations.outcome and found_at.get("updates", 0) >= pipeline.counts.updates:
             self._standing_counters = found_at  # the goal was met before this resume, and the checkpoint is no later
         self._stop.can_save = True
         self._training = self._stop.signal is None
@@ -121,51 +117,59 @@ class Coordinator:
         self._saver.start_interval()
         self._summary.clock.start_training()
 
-    def _train(self) -> str | None:
-        """Gives the budget that ran out, if that is what ended it."""
-        supervisor, pipeline, saver = self._supervisor, self._pipeline, self._saver
+    def _joined(self, role: Role) -> None:
+        if role.kind == "learner":
+            self._snapshots.restore()
+        self._pipeline.join(role)
+
+    def _train(self) -> dict[str, Any] | None:
+        """Gives the summary's fields for a budget or a callback, if one of those ended it."""
+        supervisor, pipeline, saver, evaluations = self._supervisor, self._pipeline, self._saver, self._evaluations
         overlaps = supervisor.runtime.parallelism > 0
-        while not self._judge.outcome and self._stop.signal is None:
-            if budget := self._spent_budget():
-                return budget
+        while not evaluations.outcome and self._stop.signal is None:
+            if ending := self._early_ending():
+                return ending
             if overlaps or supervisor.idle:
                 if saver.due:
                     saver.begin()
-                elif pipeline.mid_round or not self._judge.dispatch(pipeline.counts.updates) or overlaps:
+                elif pipeline.rounds.mid_round or not evaluations.dispatch(pipeline.counts.updates) or overlaps:
                     pipeline.dispatch()
             self._turn()
         return None
 
-    def _spent_budget(self) -> str | None:
-        used = vars(self._pipeline.counts) | {"wall_seconds": self._summary.clock.wall()}
-        limits = {name: getattr(self._settings, name) for name in BUDGETS}
-        return next((name for name, limit in limits.items() if limit and used[BUDGETS[name]] >= limit), None)
+    def _early_ending(self) -> dict[str, Any] | None:
+        if self._callback.stopped:
+            return {"outcome": "stopped", "reason": "the callback asked for it"}
+        used = self._pipeline.counts._asdict() | {"wall_seconds": self._summary.clock.wall()}
+        for budget, counter in BUDGETS.items():
+            if (limit := getattr(self._settings, budget)) and used[counter] >= limit:
+                return {"outcome": "budget", "budget": budget, "reason": f"{budget} ({limit:,.10g}) was reached"}
+        return None
 
-    def _wind_down(self, budget: str | None) -> None:
-        judge, summary = self._judge, self._summary
+    def _wind_down(self, ending: dict[str, Any] | None) -> None:
+        evaluations, summary = self._evaluations, self._summary
         if self._training:
-            judge.abandon()
+            evaluations.abandon()
             self._drain()
             summary.clock.stop_training()
-            while budget and self._stop.signal is None and not judge.has_examined(self._pipeline.counts.updates):
-                judge.dispatch(self._pipeline.counts.updates, last=True)
+            while ending and self._stop.signal is None and not evaluations.has_evaluated(self._pipeline.counts.updates):
+                evaluations.dispatch(self._pipeline.counts.updates, last=True)
                 self._turn()
             self._save_last(meanwhile=self._test_best)
             self._wait(self._test_best, or_stop=True)
-        if judge.outcome or (budget and self._stop.signal is None):
-            reason = None if judge.outcome else f"{budget} ({getattr(self._settings, budget or ''):,.10g}) was reached"
-            summary.update({"outcome": judge.outcome or "budget", "budget": reason and budget, "reason": reason})
+        if evaluations.outcome:
+            summary.update({"outcome": evaluations.outcome})
         else:
-            summary.update({"outcome": "interrupted"})
+            summary.update(ending if ending and self._stop.signal is None else {"outcome": "interrupted"})
 
     def _test_best(self) -> bool:
         """Ask for the final score, again if the evaluator was lost, and say whether nothing more is to come."""
-        judge, summary = self._judge, self._summary
-        if judge.best is None or summary["final_evaluation"] or self._stop.signal is not None:
-            judge.abandon()
+        evaluations, summary = self._evaluations, self._summary
+        if evaluations.best is None or summary["final_evaluation"] or self._stop.signal is not None:
+            evaluations.abandon()
             return True
-        if not judge.busy and self._supervisor.is_up("evaluator"):
-            judge.test(lambda scores: summary.update({"final_evaluation": scores}))
+        if not evaluations.busy and self._supervisor.is_up(EVALUATOR):
+            evaluations.test(lambda scores: summary.update({"final_evaluation": scores}))
         return False
 
     def _drain(self) -> None:
@@ -190,12 +194,14 @@ class Coordinator:
             self._turn()
 
     def _turn(self) -> None:
-        self._supervisor.restarting, self._just_learned = not self._stop.hurried, False
+        if self._stop.hurried:
+            self._supervisor.stop_restarting()
+        self._just_learned = False
         self._supervisor.poll(_POLL_SECONDS / 10 if self._saver.busy else _POLL_SECONDS)
         if self._saver.pump():
             self._summary.checkpointed()
-            took = {"checkpoint_seconds": self._saver.took, "replay_size": self._pipeline.stored}
-            self._recorder.write({"kind": "checkpoint"} | self._counters() | took)
+            took = {"checkpoint_seconds": self._saver.took, "replay_size": self._pipeline.shards.stored}
+            self._record({"kind": "checkpoint"} | self._counters() | took)
             if self._plan.mirror and self._summary.clock.training:
                 self._plan.mirror.upload_soon(self._plan.folder, self._display.say)
         now = time.monotonic()
@@ -211,55 +217,59 @@ class Coordinator:
         return seconds >= self._settings.metrics_seconds or (seconds >= early and self._just_learned)
 
     def _counters(self) -> Row:
-        return self._summary.clock.read() | asdict(self._pipeline.counts)
+        return self._summary.clock.read() | self._pipeline.counts._asdict()
 
     def _record_progress(self) -> None:
         now, settings = time.monotonic(), self._settings
         tally, self._tally = self._tally, Tally()
         self._rates = tally.row(max(now - self._last_row, 1e-6), settings.learner.batch_size)
         self._last_row = now
-        fill = {
-            str(index): shard.report.size / settings.replay.shard_capacity(index, settings.shards)
-            for index, shard in enumerate(self._pipeline.shards)
-        }
+        fill = {str(index): share for index, share in enumerate(self._pipeline.shards.fill)}
         row = self._counters() | self._rates | {"shard_fill": fill, "restarts": self._supervisor.restarts.total()}
-        self._recorder.write({"kind": "progress"} | row)
+        self._record({"kind": "progress"} | row)
         self._refresh_summary()
         status = self._summary.snapshot() | row
         self._supervisor.runtime.publish(status)
         self._display.show(status)
 
+    def _record(self, row: Row) -> None:
+        self._callback(self._recorder.write(row))
+
+    def _played(self, actor: int, report: PlayReport, staleness: int) -> None:
+        self._tally.played(actor, report, staleness)
+
     def _learned(self, report: LearnReport) -> None:
         self._tally.learned(report)
         self._just_learned = True
+        self._snapshots.refresh_if_due()
         for notice in report.notices:
             self._display.say(notice)
         if report.device != self._summary["device"]:
             self._summary.update({"device": report.device})
             self._display.say(f"Learning on the {report.device}")
 
-    def _examined(self, exam: Exam, taken_at: Row) -> None:
-        row = {"kind": "evaluation"} | self._counters() | {"policy_updates": exam.updates}
+    def _evaluated(self, result: EvaluationResult, taken_at: Row) -> None:
+        row = {"kind": "evaluation"} | self._counters() | {"policy_updates": result.updates}
         row |= {"policy_steps": taken_at["steps"], "policy_seconds": taken_at["training_seconds"]}
-        row |= {"evaluation_seconds": exam.seconds, "score": exam.scores["mean"], "score_std": exam.scores["std"]}
-        row |= {"score_cap": self._judge.cap} if self._judge.cap else {}
-        self._summary.update({"last_score": exam.scores["mean"]})
-        if exam.proof:
-            row |= {"verdict": exam.proof["verdict"], "proof_states": exam.proof["states"]}
-            row |= {"proof_crashes": exam.proof["crashes"]}
-            self._summary.update({"last_check": exam.proof})
-        if exam.starts and self._settings.actor.rehearsal:
-            self._pipeline.starts.append(exam.starts)
-        self._recorder.write(row)
+        row |= {"evaluation_seconds": result.seconds, "score": result.scores["mean"], "score_std": result.scores["std"]}
+        row |= {"score_cap": self._evaluations.cap} if self._evaluations.cap else {}
+        self._summary.update({"last_score": result.scores["mean"]})
+        if result.proof:
+            row |= {"verdict": result.proof["verdict"], "proof_states": result.proof["states"]}
+            row |= {"proof_crashes": result.proof["crashes"]}
+            self._summary.update({"last_check": result.proof})
+        if result.starts and self._settings.actor.rehearsal:
+            self._pipeline.collector.rehearse(result.starts)
+        self._record(row)
 
     def _refresh_summary(self) -> None:
         supervisor = self._supervisor
-        self._summary.show_best(self._judge.best or {})
+        self._summary.show_best(self._evaluations.best or {})
         self._summary.update(
-            asdict(self._pipeline.counts)
+            self._pipeline.counts._asdict()
             | self._standing_counters
             | {
-                "replay_size": self._pipeline.stored,
+                "replay_size": self._pipeline.shards.stored,
                 "restarts": supervisor.restarts.total(),
                 "restarts_by_role": dict(supervisor.restarts),
                 "workers": dict(supervisor.places),
@@ -272,11 +282,11 @@ class Coordinator:
             "settings": self._settings.model_dump(mode="json"),
             "run_id": self._plan.ledger.run_id,
             "mirror_claims": self._plan.ledger.mirror_claims,
-            "features": [layer.arrays for layer in self._plan.task.fixed],
+            "spec": self._plan.task.spec.to_fields(),
+            "features": self._plan.task.features.to_fields(),
             "clock": self._summary.clock.read(),
             "metrics_bytes": self._recorder.size,
             "pipeline": self._pipeline.get_state(),
-            "judge": self._judge.get_state(),
-            "restarts": dict(self._supervisor.restarts),
-            "incarnations": self._supervisor.incarnations,
+            "evaluation": self._evaluations.get_state(),
+            **self._supervisor.get_state(),
         }

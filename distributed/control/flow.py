@@ -39,13 +39,21 @@ class Limiter:
     def __init__(self, ratio: float, warmup: int, headroom: float) -> None:
         if ratio <= 0 or headroom <= 0:
             raise ValueError("a limiter needs a positive ratio and headroom, or neither side could ever go")
-        self._ratio, self._warmup, self.headroom = ratio, warmup, headroom
+        self._ratio, self._warmup = ratio, warmup
+        self._headroom = self._least_headroom = headroom
         self.credit = 0.0
         self.inserting = 0
 
+    def allow_ahead(self, transitions: int) -> None:
+        """Widen the headroom by what these earn."""
+        self._headroom = self._least_headroom + transitions * self._ratio
+
+    def restore(self, credit: float) -> None:
+        self.credit = credit
+
     def may_insert(self, stored: int) -> bool:
         earning = self.inserting - max(self._warmup - stored, 0)
-        return earning < 0 or self.credit + earning * self._ratio < self.headroom
+        return earning < 0 or self.credit + earning * self._ratio < self._headroom
 
     def may_sample(self, stored: int) -> bool:
         return stored >= self._warmup and self.credit >= 0

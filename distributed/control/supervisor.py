@@ -4,13 +4,16 @@ import time
 from collections import Counter, deque
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
 
 from distributed.options.settings import SupervisionSettings
-from distributed.runtimes.roles import Role
+from distributed.runtimes.roles import Role, RoleName
 from distributed.runtimes.runtime import PayloadLostError, Reply, RoleDiedError, Runtime
 from flappy_core.errors import FlappyError
 
+T = TypeVar("T")
+P = ParamSpec("P")
+R = TypeVar("R")
 _FORGIVEN_AFTER = 60.0  # seconds without an exception
 _SET_UP = {"set_state", "restore", "go_on_from", "get_state"}  # calls whose success says nothing about real work
 
@@ -19,18 +22,26 @@ def nothing(*_: Any) -> None:
     pass
 
 
-@dataclass
-class _Call:
-    method: str
-    done: Callable[..., None]
-    lost: Callable[[], None]
+class Call(Generic[R]):
+    """A call to a role. Its answer never comes before the next poll, so there is time to say what follows."""
+
+    def __init__(self, method: str, refused: bool = False) -> None:
+        self.method, self._refused = method, refused
+        self.done: Callable[[R], object] = nothing
+        self.lost: Callable[[], object] = nothing
+
+    def then(self, done: Callable[[R], object], lost: Callable[[], object] = nothing) -> None:
+        """Exactly one of the two follows: `lost` at once, if the role is down."""
+        self.done, self.lost = done, lost
+        if self._refused:
+            lost()
 
 
 @dataclass(eq=False)
 class _Worker:
     role: Role
     timeout: float
-    calls: dict[Hashable, _Call] = field(default_factory=dict)
+    calls: dict[Hashable, Call[Any]] = field(default_factory=dict)
     ready: bool = False
     quiet_since: float = 0.0
     deaths: int = 0  # since it last did real work
@@ -48,7 +59,7 @@ class Supervisor:
         self.places: dict[str, dict[str, Any]] = {}
         self.incarnations = 0
         """More than any incarnation so far."""
-        self.restarting = True
+        self._restarting = True
 
     def start(self, role: Role, up: Callable[[Role], None], down: Callable[[Role], None]) -> None:
         """`up` is called each time that the role is ready, and `down` each time that it is lost."""
@@ -64,20 +75,14 @@ class Supervisor:
         return not self._owners
 
     def call(
-        self,
-        name: str,
-        method: str,
-        *arguments: Any,
-        payloads: int = 0,
-        done: Callable[..., None] = nothing,
-        lost: Callable[[], None] = nothing,
-    ) -> None:
-        """Exactly one of `done(report, *payloads)` and `lost()` follows."""
+        self, name: RoleName[T], method: Callable[Concatenate[T, P], R], /, *arguments: P.args, **_: P.kwargs
+    ) -> Call[R]:
+        """Arguments go by position."""
         worker = self._workers[name]
+        call: Call[R] = Call(method.__name__, refused=not worker.ready)
         if worker.ready:
-            self._track(worker, self.runtime.call(name, method, arguments, payloads), _Call(method, done, lost))
-        else:
-            lost()
+            self._track(worker, self.runtime.call(name, method, arguments), call)
+        return call
 
     def poll(self, seconds: float) -> None:
         replies = self.runtime.wait(seconds)
@@ -90,9 +95,19 @@ class Supervisor:
             self._last_sweep = self._clock
             self._look_for_hangs()
 
+    def stop_restarting(self) -> None:
+        self._restarting = False
+
+    def get_state(self) -> dict[str, Any]:
+        return {"restarts": dict(self.restarts), "incarnations": self.incarnations}
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        self.restarts.update(state["restarts"])
+        self.incarnations = state["incarnations"]
+
     def give_up(self) -> None:
         """Stop waiting for every role that still owes an answer."""
-        self.restarting = False
+        self.stop_restarting()
         for worker in set(self._owners.values()):
             self._fail(worker, RoleDiedError("no answer"))
 
@@ -104,9 +119,11 @@ class Supervisor:
             worker.ready, self.places[role.name] = True, place
             self._hooks[role.name][0](role)
 
-        self._track(worker, self.runtime.start(role), _Call("start", ready, nothing))
+        call: Call[dict[str, Any]] = Call("start")
+        call.then(ready)
+        self._track(worker, self.runtime.start(role), call)
 
-    def _track(self, worker: _Worker, ticket: Hashable, call: _Call) -> None:
+    def _track(self, worker: _Worker, ticket: Hashable, call: Call[Any]) -> None:
         if not worker.calls:
             worker.quiet_since = self._clock
         worker.calls[ticket], self._owners[ticket] = call, worker
@@ -124,7 +141,7 @@ class Supervisor:
             return
         if worker.ready and call.method not in _SET_UP:
             worker.deaths = 0
-        call.done(reply.report, *reply.payloads)
+        call.done(reply.result)
 
     def _look_for_hangs(self) -> None:
         for worker in set(self._owners.values()):
@@ -150,7 +167,7 @@ class Supervisor:
         self._hooks[role.name][1](role)
         for call in calls.values():
             call.lost()
-        if not self.restarting:
+        if not self._restarting:
             return
         if isinstance(error, FlappyError):
             raise error

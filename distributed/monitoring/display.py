@@ -6,10 +6,13 @@ import time
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-from flappy_core.errors import printable
+from flappy_core.errors import naming_flags, printable
+from flappy_core.user_code import CODE_SETTINGS
 
 if TYPE_CHECKING:
     from rich.panel import Panel
+
+    from distributed.options.settings import Settings
 
 _LINE_SECONDS = 2.0
 
@@ -52,13 +55,21 @@ def _check_text(check: dict[str, Any] | None) -> str:
     return f"{check['verdict']} after {count(check['states'])} states"
 
 
-def closing_lines(summary: dict[str, Any], folder: str) -> list[str]:
+def _naming(settings: "Settings", *names: str) -> str:
+    """The flags that name the user's modules, so that a command works on any machine."""
+    values = {name: getattr(settings, name) for name in names}
+    flags = naming_flags({name: value for name, value in values.items() if ":" in str(value)})
+    return f" {shlex.join(flags)}" * bool(flags)
+
+
+def closing_lines(summary: dict[str, Any], folder: str, settings: "Settings") -> list[str]:
     run, outcome, test = shlex.quote(folder), summary["outcome"], summary["final_evaluation"]
     effort = f"after {summary['wall_seconds']:.1f} s and {summary['updates']:,} updates"
     lines = {
         "proved": [f"Proved {effort}: the bird cannot crash ({(summary['proof'] or {}).get('states', 0):,} states)."],
         "solved": [f"Solved {effort}."],
         "budget": [f"Stopped {effort}: {summary['reason']}."],
+        "stopped": [f"Stopped {effort}: {summary['reason']}."],
         "interrupted": [f"Interrupted {effort}."],
         "failed": [f"Failed {effort}."],
     }[outcome]
@@ -68,17 +79,16 @@ def closing_lines(summary: dict[str, Any], folder: str) -> list[str]:
             f"Score: {figure(test['mean'])} ({spread}) over {test['episodes']:,} games not used to pick the policy"
         )
     steps = []
-    named = f" --env {shlex.quote(summary['env'])}" if ":" in summary["env"] else ""  # so that they work anywhere
     if summary["policy"]:
         lines.append(f"Policy: {summary['policy']}")
-        provable = summary["env"] == "flappy" and outcome != "proved"
+        named, provable = _naming(settings, "env", "wrappers"), not settings.why_unprovable() and outcome != "proved"
         steps += [f"flappy {command} {run}{named}" for command in ("watch", "evaluate")]
         steps += [f"flappy {command} {run}" for command in (*["prove"] * provable, "report")]
     if summary["mirror"] and outcome != "failed" and summary["checkpoints"]:
         lines.append(f"Mirror: {summary['mirror']}")
     if summary["checkpoints"] and outcome not in ("proved", "solved"):
         larger = f" --{summary['budget'].replace('_', '-')} MORE" if summary["budget"] else ""
-        steps += [f"flappy train --resume {run}{named}{larger}"]
+        steps += [f"flappy train --resume {run}{_naming(settings, *CODE_SETTINGS)}{larger}"]
     return lines + [f"{'Next:' if not number else '':5} {step}" for number, step in enumerate(steps)]
 
 

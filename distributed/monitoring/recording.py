@@ -18,6 +18,7 @@ class Tally:
 
     def __init__(self) -> None:
         self._sums: dict[str, float] = defaultdict(float)
+        self._learner_sums: dict[str, float] = defaultdict(float)
         self._seconds: Counter[str] = Counter()
         self._actors: dict[int, list[float]] = {}
         self._learning_rate: float | None = None
@@ -29,7 +30,9 @@ class Tally:
         self._actors[actor] = [report.epsilon, episodes + report.episodes, score + report.score_sum]
 
     def learned(self, report: LearnReport) -> None:
-        self._add(updates=report.updates, loss=report.loss * report.updates, q=report.mean_q * report.updates)
+        self._add(updates=report.updates)
+        for name, mean in report.metrics.items():
+            self._learner_sums[name] += mean * report.updates
         self._seconds.update(report.seconds)
         self._learning_rate = report.learning_rate
 
@@ -45,7 +48,7 @@ class Tally:
             "trained_per_second": sums["updates"] * batch_size / seconds,
         }
         if sums["updates"]:
-            row |= {"loss": sums["loss"] / sums["updates"], "mean_q": sums["q"] / sums["updates"]}
+            row |= {name: total / sums["updates"] for name, total in self._learner_sums.items()}
             row["learning_rate"] = self._learning_rate
             row["learner_time"] = {name: part / sum(self._seconds.values()) for name, part in self._seconds.items()}
         if sums["messages"]:
@@ -90,14 +93,17 @@ class Recorder:
         for fields in ({"file_version": "brain.Event:2"}, {"session_log": started, "step": updates + 1}):
             self._board.write(self._event(wall_time=time.time(), **fields).SerializeToString())
 
-    def write(self, row: Row) -> None:
-        self.size += self._metrics.write(json.dumps(json_safe(_rounded(row)), separators=(",", ":")).encode() + b"\n")
+    def write(self, row: Row) -> Row:
+        """Gives the row as it was stored."""
+        stored = json_safe(_rounded(row))
+        self.size += self._metrics.write(json.dumps(stored, separators=(",", ":")).encode() + b"\n")
         self._metrics.flush()
         event = self._event(wall_time=time.time(), step=row["updates"])
         for tag, value in scalars(row):
             event.summary.value.add(tag=tag, simple_value=value)
         self._board.write(event.SerializeToString())
         self._board.flush()
+        return stored
 
     def close(self) -> None:
         for file in (self._metrics, self._board):

@@ -12,6 +12,13 @@ from distributed.options.resolve import fields, nearest
 from flappy_core.errors import InputError
 from flappy_core.section import Whole
 
+_SPECIAL: dict[str, tuple[list[str], dict[str, Any]]] = {
+    "wrappers": (["--wrapper", "--wrappers"], {"action": "append", "metavar": "MODULE:NAME"}),
+    "encoder": (["--encoder"], {"metavar": "MODULE:NAME"}),
+    "loss": (["--loss"], {"metavar": "MODULE:NAME"}),
+    "init_from": (["--init-from"], {"metavar": "POLICY"}),
+}
+
 
 class Parser(argparse.ArgumentParser):
     """Reports a mistake as one line, with the nearest flag."""
@@ -46,7 +53,8 @@ class Parser(argparse.ArgumentParser):
             shown = f" [{show(field.default)}]" if show_defaults and field.default not in (None, {}) else ""
             options: dict[str, Any] = {"dest": f"setting:{name}", "default": argparse.SUPPRESS}
             help_text = f"{field.description}{shown}".replace("%", "%%")
-            groups[section].add_argument(f"--{flag}", help=help_text, **options, **_shape(field))
+            flags, shape = _SPECIAL.get(name, ([f"--{flag}"], _shape(field)))
+            groups[section].add_argument(*flags, help=help_text, **options, **shape)
             if field.annotation is bool:
                 negated = f"{section}.no-{flag.partition('.')[2]}" if "." in name else f"no-{flag}"
                 self.add_argument(f"--{negated}", action="store_false", help=argparse.SUPPRESS, **options)

@@ -2,15 +2,18 @@
 
 import difflib
 from collections.abc import Iterable, Mapping
-from typing import Any, TypeVar
+from typing import Any, TypeVar, get_args
 
 from pydantic import ValidationError
 from pydantic.fields import FieldInfo
 
-from distributed.options.presets import Values, with_presets
-from distributed.options.settings import Settings
+from distributed.options.init_from import inherited_settings, read_source
+from distributed.options.presets import RECIPES, Values
+from distributed.options.settings import Goal, Settings
 from flappy_core.errors import InputError
 from flappy_core.section import Section
+from flappy_games.catalog import make_game
+from flappy_games.settings import GameSettings
 
 S = TypeVar("S", bound=Section)
 
@@ -57,20 +60,52 @@ def flatten(nested: Mapping[str, Any]) -> Values:
 
 
 def resolve(given: Mapping[str, Any]) -> Settings:
-    return build(Settings, with_presets(flatten(given)))
+    values = with_defaults(flatten(given))
+    settings = build(Settings, values)
+    # A categorical head can be checked, but its rounding bound is too loose to wait for.
+    if "until" not in values and (settings.why_unprovable() or settings.network.atoms > 1):
+        return build(Settings, values | {"until": "score"})
+    return settings
+
+
+def with_defaults(given: Values) -> Values:
+    """The game's defaults, then those of the policy to start from, then the recipe, then what the user gave."""
+    given = _with_nones(given, fields())
+    chosen = RECIPES.get(str(given.get("recipe")), {}) | given
+    if chosen.get("init_from") is not None:
+        chosen = inherited_settings(read_source(chosen["init_from"]), chosen.get("env")) | chosen
+    outline = build(_Outline, {name: chosen[name] for name in fields(_Outline) if name in chosen})
+    values = make_game(outline).defaults(outline.serial, outline.until)
+    values |= ({"network.layers": ()} if chosen.get("encoder") else {}) | chosen  # the heads go right on an encoder
+    if "until" not in given and values.get("target_score") is not None:
+        values["until"] = "score"
+    return values
+
+
+class _Outline(GameSettings):
+    """What a game's defaults depend on."""
+
+    serial: bool = False
+    until: Goal = "proof"
+
+
+def _with_nones(values: Values, known: dict[str, FieldInfo]) -> Values:
+    def is_none(name: str, value: Any) -> bool:
+        optional = name in known and type(None) in get_args(known[name].annotation)
+        return optional and isinstance(value, str) and value.lower() in ("none", "null")
+
+    return {name: None if is_none(name, value) else value for name, value in values.items()}
 
 
 def build(model: type[S], values: Values) -> S:
     known = fields(model)
     nested: dict[str, Any] = {}
-    for name, value in values.items():
+    for name, value in _with_nones(values, known).items():
         if name not in known:
             hint = nearest(name, known)
             raise InputError(f"unknown setting {name!r}. " + (f"Did you mean {hint}?" if hint else "See --help."))
         if isinstance(value, bool) and known[name].annotation is not bool:
             value = str(value)  # pydantic would take True for 1
-        if isinstance(value, str) and value.lower() in ("none", "null") and _is_optional(known[name]):
-            value = None
         section, _, inner = name.rpartition(".")
         (nested.setdefault(section, {}) if section else nested)[inner] = value
     try:
@@ -79,16 +114,12 @@ def build(model: type[S], values: Values) -> S:
         raise _explain(error, values) from None
 
 
-def _is_optional(field: FieldInfo) -> bool:
-    return type(None) in getattr(field.annotation, "__args__", ())
-
-
 def _explain(error: ValidationError, values: Values) -> InputError:
     first = error.errors()[0]
     if isinstance(cause := first.get("ctx", {}).get("error"), InputError):
         return cause
     name = ".".join(part for part in first["loc"] if isinstance(part, str))
-    problem = first["msg"].replace("Input should", "must").split(", unable to")[0]
+    problem = first["msg"].removeprefix("Value error, ").replace("Input should", "must").split(", unable to")[0]
     value = values.get(name, first["input"])
     shown = "empty" if value is None else f"{value!r:.60}"
     return InputError(f"{name} ({shown}) {problem}" if problem.startswith("must") else f"{name} ({shown}): {problem}")

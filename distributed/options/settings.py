@@ -1,16 +1,18 @@
 """Every setting of a run, and the checks that span more than one role."""
 
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from pydantic import model_validator
 
 from actors.settings import ActorSettings, EvaluationSettings, ExplorationSettings
 from flappy_core.errors import InputError
-from flappy_core.section import Section, Whole, setting
+from flappy_core.section import Reference, Section, Whole, setting
+from flappy_games.catalog import make_game
 from flappy_games.settings import GameSettings
 from learner.settings import LearnerSettings, NetworkSettings
 from replay_server.settings import ReplaySettings
 
+Goal = Literal["score", "proof", "budget"]
 PLACES = ("run_dir", "address", "mirror")
 """Settings that say where a run happens. config.yaml leaves them out, so that it can start another run."""
 
@@ -21,6 +23,8 @@ BUDGETS = {
     "max_episodes": "episodes",
 }
 """Each budget, and the counter that it limits."""
+ARCHITECTURE = ("encoder", *(f"network.{name}" for name in NetworkSettings.model_fields if name != "noise"))
+"""The settings that a policy's weights were made for. Noise only explores, and is not stored."""
 
 
 class FlowSettings(Section):
@@ -47,6 +51,9 @@ class Settings(GameSettings):
     """Build one with `distributed.options.resolve.resolve`, which also applies each game's defaults and the recipe."""
 
     recipe: Literal["bailey", "ben-salem", "rainbow"] | None = setting(None, "Start from a published set-up.")
+    encoder: Reference | None = setting(None, "Your own network: called with the observation space, it gives a module.")
+    loss: Reference | None = setting(None, "Your own loss: from a batch and both networks to losses and priorities.")
+    init_from: str | None = setting(None, "Start from the weights of this run folder or policy file.", min_length=1)
     actors: Whole | None = setting(
         None, "Actors: 8, or 4 for a Gymnasium environment; on a cluster, one for each free CPU.", ge=1, le=4096
     )
@@ -61,7 +68,7 @@ class Settings(GameSettings):
     )
     run_dir: str | None = setting(None, "The run's folder; a new one under runs/ by default.", min_length=1)
     mirror: str | None = setting(None, "Storage URL to keep a copy of the run folder at, such as s3://bucket/run.")
-    until: Literal["score", "proof", "budget"] = setting("proof", "What ends the run, besides the budgets.")
+    until: Goal = setting("proof", "What ends the run, besides the budgets.")
     target_score: float | None = setting(None, "The mean score that counts as solved; the game's own by default.")
     max_seconds: float | None = setting(600.0, "Budget: seconds, over the whole run.", gt=0)
     max_updates: Whole | None = setting(None, "Budget: learner updates.", ge=1, le=10**15)
@@ -83,17 +90,20 @@ class Settings(GameSettings):
 
     @property
     def local_actors(self) -> int:
-        """Each actor takes a second to start, which counts for an environment that is learned in a few."""
-        return self.actors or (4 if self.kind == "gymnasium" else 8)
+        return self.actors or make_game(self).actors
 
-    @property
-    def provable(self) -> bool:
-        return self.kind == "flappy" and self.frame_stack == 1 and not self.random_levels
+    def why_unprovable(self) -> str | None:
+        return make_game(self).why_unprovable(self.network.plain_stack and self.encoder is None)
+
+    def architecture(self) -> dict[str, Any]:
+        values = {f"network.{name}": value for name, value in self.network.model_dump(mode="json").items()}
+        return {name: (values | {"encoder": self.encoder})[name] for name in ARCHITECTURE}
 
     @model_validator(mode="after")
     def _check_together(self) -> Self:
         replay, network, exploration = self.replay, self.network, self.exploration
         until = self.until if "until" in self.model_fields_set else None  # left unset, it follows the other settings
+        obstacle = self.why_unprovable()
         contradictions = {
             f"replay.capacity ({replay.capacity:,}) is below replay.warmup ({replay.warmup:,}), so learning would "
             "never start. Raise the capacity.": replay.capacity < replay.warmup,
@@ -103,8 +113,10 @@ class Settings(GameSettings):
             "Use fewer shards.": replay.capacity < self.shards,
             "serial runs without Ray, so it cannot join the cluster at address. Leave one of them out.": self.serial
             and self.address is not None,
-            "until proof needs env flappy, on one level and with frame_stack 1. Use until score.": until == "proof"
-            and not self.provable,
+            f"until proof is out of reach: {obstacle}. Use until score.": until == "proof" and obstacle is not None,
+            "network.convolutions and encoder both come before the layers. Leave one of them out.": bool(
+                network.convolutions and self.encoder
+            ),
             f"target_score applies to until score, and until is {self.until}. Leave one of them out.": self.target_score
             is not None
             and until not in ("score", None),
@@ -116,7 +128,8 @@ class Settings(GameSettings):
             and (network.dueling == "none" or not network.layers),
             f"exploration.end ({exploration.end:g}) is above exploration.start "
             f"({exploration.start:g}).": exploration.schedule != "ladder" and exploration.end > exploration.start,
-            "actor.centring_bonus needs env flappy.": self.actor.centring_bonus > 0 and self.kind != "flappy",
+            "actor.centring_bonus needs env flappy.": self.actor.centring_bonus > 0
+            and not make_game(self).has_potential,
         }
         for message, found in contradictions.items():
             if found:

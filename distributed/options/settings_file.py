@@ -12,7 +12,7 @@ from distributed.options.resolve import flatten
 from distributed.options.settings import PLACES, Settings
 from flappy_core.errors import InputError
 from flappy_core.storage.files import reading
-from flappy_core.user_code import permit
+from flappy_core.user_code import UserCode
 
 MOST_CHARACTERS = 50_000  # PyYAML takes up to a second over as many
 _WRITTEN_BESIDE = {"config.yaml": ("summary.json", "policy.msgpack", "checkpoints"), "best.yaml": ("sweep.json",)}
@@ -39,8 +39,8 @@ def with_config(path: Path | str | None, given: Values) -> Values:
     if path is None:
         return given
     values, file = read_settings(path), Path(path).expanduser().resolve()
-    if "env" not in given and any(file.with_name(name).exists() for name in _WRITTEN_BESIDE.get(file.name, ())):
-        permit(values.get("env"), named=False)
+    if any(file.with_name(name).exists() for name in _WRITTEN_BESIDE.get(file.name, ())):
+        UserCode().permit({name: value for name, value in values.items() if name not in given})
     return values | given
 
 

@@ -8,15 +8,16 @@ from pathlib import Path
 from typing import Any
 
 from distributed.options.presets import Values
-from distributed.options.resolve import build
 from distributed.options.settings import Settings
 from distributed.options.settings_file import read_settings
+from distributed.recovery.migration import best_of, stored_settings
 from flappy_core.errors import InputError
 from flappy_core.policy.policy import Policy
+from flappy_core.progress import finish
 from flappy_core.storage.checkpoints import Checkpoint, newest_checkpoint, numbered
 from flappy_core.storage.ledger import Ledger
 from flappy_core.storage.run_folder import RunFolder, lasting
-from flappy_games.scoring import finish
+from flappy_games.catalog import make_game
 
 
 def reopen(resume: Path | str, given: Values) -> RunFolder:
@@ -50,21 +51,19 @@ def recover(folder: RunFolder, notify: Callable[[str], None]) -> tuple[Ledger, C
 def _rebuilt(folder: RunFolder, checkpoint: Checkpoint | None, summary: dict[str, Any]) -> Ledger:
     """For a folder whose ledger is damaged, or that is from before there were ledgers."""
     if checkpoint is None:
-        settings = build(Settings, read_settings(folder.config) | {"mirror": summary.get("mirror")})
+        settings = stored_settings(read_settings(folder.config) | {"mirror": summary.get("mirror")})
         return Ledger(folder, summary.get("run_id") or secrets.token_hex(4), settings.model_dump(mode="json"))
     state = checkpoint.state
     result = summary if summary.get("updates") == checkpoint.updates else None
     claims = state.get("mirror_claims", [])
-    return Ledger(folder, state["run_id"], state["settings"], state["judge"]["best"], result, claims)
+    return Ledger(folder, state["run_id"], state["settings"], best_of(checkpoint), result, claims)
 
 
 def recheck_proof(ledger: Ledger, settings: Settings, notify: Callable[[str], None]) -> None:
     """A stored proof was made with the rules and the checker of its day, or by someone else."""
     if not (ledger.best and ledger.best["proof"]):
         return
-    from flappy_games.flappy.proof.check import check
-
     budget = max(settings.evaluation.proof_states, 2 * ledger.best["proof"]["states"])
-    if (verdict := finish(check(Policy.unpack(ledger.best["policy"]), settings.level, budget)).verdict) != "proved":
+    if (verdict := finish(make_game(settings).check(Policy.unpack(ledger.best["policy"]), budget)).verdict) != "proved":
         notify(f"The stored policy's proof no longer holds: the check now says {verdict}")
         ledger.best, ledger.result = ledger.best | {"proof": None, "terms": None}, None

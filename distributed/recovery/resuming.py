@@ -1,18 +1,26 @@
 """Continues a run: which settings may change, and putting a checkpoint back into the roles."""
 
 from collections import deque
+from dataclasses import replace
 from typing import Any
 
 from distributed.control.flow import Sizes
-from distributed.control.pipeline import Pipeline
+from distributed.control.shards import Shards
 from distributed.control.supervisor import Supervisor
+from distributed.experiment import Experiment, assemble
 from distributed.options.presets import Values
 from distributed.options.resolve import build, flatten
 from distributed.options.settings import Settings
+from distributed.recovery.migration import is_format_1, observed_by, stored_settings, upgraded
+from distributed.runtimes.roles import actor_name, shard_name
+from flappy_core.codec import unpack
 from flappy_core.errors import InputError
-from flappy_core.messages import ShardReport
+from flappy_core.roles import ActorRole, ShardRole
 from flappy_core.storage.checkpoints import Checkpoint
+from flappy_core.user_code import UserCode
+from flappy_games.catalog import make_game
 from flappy_games.settings import GameSettings
+from learner.shapes import misfit
 from replay_server.sampling import deal
 
 _FIXED = {
@@ -26,16 +34,12 @@ _FIXED = {
         "replay.prioritized",
         "replay.alpha",
     ),
-    "it only applies when a run starts": ("seed", "recipe"),
+    "it only applies when a run starts": ("seed", "recipe", "init_from"),
 }
 
 
-def saved_settings(checkpoint: Checkpoint) -> Settings:
-    return build(Settings, flatten(checkpoint.state["settings"]))
-
-
 def resumed_settings(latest: dict[str, Any], given: Values) -> Settings:
-    saved = flatten(build(Settings, flatten(latest)).model_dump())
+    saved = flatten(stored_settings(latest).model_dump())
     values = saved | {"address": None, "run_dir": None} | given
     if "until" in given and "target_score" not in given:
         values["target_score"] = saved["target_score"] if given["until"] == "score" else None
@@ -49,12 +53,32 @@ def resumed_settings(latest: dict[str, Any], given: Values) -> Settings:
     return settings
 
 
+def resumed_experiment(
+    settings: Settings, checkpoint: Checkpoint, code: UserCode, on_cluster: bool
+) -> tuple[Experiment, Checkpoint]:
+    """With the features that the run began with, and its checkpoint in the current format."""
+    game, (spec, features) = make_game(settings, code), observed_by(checkpoint)
+    task = replace(game.task(), features=features)
+    if not (task.spec.has_the_shapes_of(spec) if is_format_1(checkpoint) else task.spec == spec):
+        raise InputError(f"the run cannot resume: it stored {spec}, and {game} now gives {task.spec}")
+    try:
+        checkpoint = upgraded(checkpoint, task)
+    except ValueError:
+        raise InputError(
+            f"the run cannot resume: its weights do not fit the {task.actions} actions of {game}"
+        ) from None
+    experiment, learner = assemble(settings, game, task, code, on_cluster), checkpoint.state["learner"]
+    if learner and (difference := misfit(unpack(learner)["tensors"]["online"], experiment.shapes)):
+        raise InputError(f"the run cannot resume: its checkpoint has another network. {difference}")
+    return experiment, checkpoint
+
+
 def _replay_layout(settings: Settings) -> Any:
     return settings.shards, settings.replay.capacity
 
 
 def is_exact(saved: Settings, settings: Settings) -> bool:
-    """Whether the games, the n-step windows and the credits can go on from where they were."""
+    """Whether the games, the n-step buffers and the credits can go on from where they were."""
 
     def layout(of: Settings) -> Any:
         return of.serial, of.actors, _replay_layout(of), Sizes.fit(of), of.actor.n_step, of.learner.batch_size
@@ -65,37 +89,36 @@ def is_exact(saved: Settings, settings: Settings) -> bool:
 class Restorer:
     """Refills the roles a part at a time, so that the replay is never in memory twice."""
 
-    def __init__(self, checkpoint: Checkpoint, settings: Settings, supervisor: Supervisor, pipeline: Pipeline) -> None:
-        self._checkpoint, self._supervisor, self._pipeline = checkpoint, supervisor, pipeline
-        saved = saved_settings(checkpoint)
+    def __init__(self, checkpoint: Checkpoint, settings: Settings, supervisor: Supervisor, shards: Shards) -> None:
+        self._checkpoint, self._settings, self._supervisor, self._shards = checkpoint, settings, supervisor, shards
+        saved = stored_settings(checkpoint.state["settings"])
         self._same_shards = _replay_layout(saved) == _replay_layout(settings)
         self.exact = is_exact(saved, settings)
-        self._states = {
-            name: state
-            for name, state in checkpoint.state["roles"].items()
-            if (self.exact if name.startswith("actor") else self._same_shards)
-        }
+        self._states = dict(checkpoint.state["roles"])
         self._parts = deque(checkpoint.parts)
         self._calls = 0
 
     def pump(self) -> bool:
         """Call once the shards are up, until it says that it is done."""
-        while self._states:
-            name, state = self._states.popitem()
-            self._supervisor.call(name, "set_state", state)
+        if self._states:
+            self._send_states()
         if self._parts and not self._calls:
             shard, part = self._parts.popleft()
             data = self._checkpoint.read_part(shard, part)
-            shares = {shard: data} if self._same_shards else dict(enumerate(deal(data, len(self._pipeline.shards))))
+            shares = {shard: data} if self._same_shards else dict(enumerate(deal(data, self._settings.shards)))
             for index, share in shares.items():
-                self._send(index, share)
+                self._calls += 1
+                self._shards.restore(index, share, self._answered)
         return not self._parts and not self._calls
 
-    def _send(self, index: int, part: bytes) -> None:
-        def answered(report: ShardReport | None = None) -> None:
-            self._calls -= 1
-            if report is not None:
-                self._pipeline.shards[index].report = report
+    def _send_states(self) -> None:
+        states, self._states = self._states, {}
+        for shard in map(shard_name, range(self._settings.shards)):
+            if self._same_shards and shard in states:
+                self._supervisor.call(shard, ShardRole.set_state, states[shard])
+        for actor in map(actor_name, range(self._settings.actors or 0)):
+            if self.exact and actor in states:
+                self._supervisor.call(actor, ActorRole.set_state, states[actor])
 
-        self._calls += 1
-        self._supervisor.call(f"replay-{index}", "restore", part, done=answered, lost=answered)
+    def _answered(self) -> None:
+        self._calls -= 1

@@ -7,15 +7,18 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
-from distributed.control.pipeline import Pipeline
-from distributed.control.supervisor import Supervisor
+from distributed.control.supervisor import Call, Supervisor
 from distributed.options.settings import Settings
-from distributed.runtimes.runtime import Payload, PayloadLostError
+from distributed.recovery.snapshots import LearnerSnapshots
+from distributed.runtimes.roles import actor_name, shard_name
+from distributed.runtimes.runtime import PayloadLostError
 from flappy_core.messages import ShardReport
+from flappy_core.roles import ActorRole, Payload, ShardRole
 from flappy_core.storage.checkpoints import CheckpointWriter
 
+R = TypeVar("R")
 _PART_BYTES = 8 << 20
 _PARTS_IN_FLIGHT = 4
 
@@ -25,14 +28,14 @@ class Saver:
         self,
         settings: Settings,
         supervisor: Supervisor,
-        pipeline: Pipeline,
+        snapshots: LearnerSnapshots,
         folder: Path,
-        row_size: int,
+        row_bytes: int,
         run_state: Callable[[], dict[str, Any]],
     ) -> None:
-        self._settings, self._supervisor, self._pipeline = settings, supervisor, pipeline
+        self._settings, self._supervisor, self._snapshots = settings, supervisor, snapshots
         self._folder, self._run_state = folder, run_state
-        self._part_rows = max(_PART_BYTES // (4 * row_size), 1)
+        self._part_rows = max(_PART_BYTES // row_bytes, 1)
         self._thread = ThreadPoolExecutor(1, "checkpoints")
         self._writer: CheckpointWriter | None = None
         self._writes: deque[Future[None]] = deque()
@@ -63,33 +66,34 @@ class Saver:
         self.start_interval()
         self._writer = CheckpointWriter(self._folder, self._settings.checkpoint.keep)
         self._state, self._roles, self._committing = None, {}, False
-        for index, shard in enumerate(self._pipeline.shards):
-            self._call(shard.name, "get_state", done=partial(self._plan_parts, index))
-        if self._settings.serial:
-            for name in (f"actor-{index}" for index in range(self._settings.actors or 0)):
-                self._call(name, "get_state", done=partial(self._keep_state, name))
-        self._pipeline.snapshot_learner(self._capture)
+        supervisor = self._supervisor
+        for index in range(self._settings.shards):
+            self._await(supervisor.call(shard_name(index), ShardRole.get_state), partial(self._plan_parts, index))
+        for name in map(actor_name, range(self._settings.actors or 0) if self._settings.serial else ()):
+            self._await(supervisor.call(name, ActorRole.get_state), partial(self._keep_state, name))
+        self._snapshots.refresh(self._capture)
 
     def _capture(self) -> None:
-        self._state = self._run_state()
+        self._state = self._run_state() | {"learner": self._snapshots.latest}
 
-    def _call(self, name: str, method: str, *arguments: Any, done: Callable[[Any, Payload], None]) -> None:
+    def _await(self, call: Call[R], done: Callable[[R], None]) -> None:
         def lost() -> None:
             self._calls -= 1
 
-        def answered(report: Any, payload: Payload) -> None:
+        def answered(result: R) -> None:
             lost()
             with suppress(PayloadLostError):
-                done(report, payload)
+                done(result)
 
         self._calls += 1
-        self._supervisor.call(name, method, *arguments, payloads=1, done=answered, lost=lost)
+        call.then(answered, lost)
 
-    def _keep_state(self, name: str, _: Any, state: Payload) -> None:
+    def _keep_state(self, name: str, state: Payload) -> None:
         self._roles[name] = self._supervisor.runtime.fetch(state)
 
-    def _plan_parts(self, index: int, report: ShardReport, state: Payload) -> None:
-        self._keep_state(f"replay-{index}", report, state)
+    def _plan_parts(self, index: int, answer: tuple[ShardReport, Payload]) -> None:
+        report, state = answer
+        self._keep_state(shard_name(index), state)
         firsts = range(report.inserted - report.size, report.inserted, self._part_rows)
         self._wanted += [
             (n, index, first, min(first + self._part_rows, report.inserted)) for n, first in enumerate(firsts)
@@ -110,7 +114,8 @@ class Saver:
         # A serial checkpoint has to be of one moment, so it copies all of the replay before training goes on.
         while self._wanted and (self._settings.serial or self._calls + len(self._writes) < _PARTS_IN_FLIGHT):
             part, shard, first, last = self._wanted.pop()
-            self._call(f"replay-{shard}", "export", first, last, done=partial(self._write_part, writer, shard, part))
+            call = self._supervisor.call(shard_name(shard), ShardRole.export, first, last)
+            self._await(call, partial(self._write_part, writer, shard, part))
         if self._state is None or self._wanted or self._calls or self._writes:
             return False
         if self._committing:
@@ -120,7 +125,7 @@ class Saver:
         self._committing = True
         return False
 
-    def _write_part(self, writer: CheckpointWriter, shard: int, part: int, _: None, payload: Payload) -> None:
+    def _write_part(self, writer: CheckpointWriter, shard: int, part: int, payload: Payload) -> None:
         def write() -> None:
             with suppress(PayloadLostError):
                 writer.add_part(shard, part, self._supervisor.runtime.fetch(payload))

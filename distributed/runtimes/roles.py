@@ -1,18 +1,38 @@
 """Builds each role in the process where it will live, importing only what that role needs."""
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Generic, Literal, TypeVar
 
 import numpy as np
 
 from actors.exploration import epsilon
 from distributed.control.flow import Sizes
 from distributed.options.settings import Settings
-from flappy_core.messages import Progress, row_size
+from flappy_core.messages import Progress
+from flappy_core.roles import ActorRole, EvaluatorRole, LearnerRole, ShardRole
 from flappy_core.task import Task
+from flappy_games.game import Game
+from learner.blueprint import Blueprint
 
+T = TypeVar("T")
 Kind = Literal["actor", "replay", "learner", "evaluator"]
 STREAMS = ("actor", "replay", "learner", "evaluator", "coordinator")
+
+
+class RoleName(str, Generic[T]):
+    """Tells mypy which methods can be called on the role."""
+
+
+LEARNER: RoleName[LearnerRole] = RoleName("learner")
+EVALUATOR: RoleName[EvaluatorRole] = RoleName("evaluator")
+
+
+def actor_name(index: int) -> RoleName[ActorRole]:
+    return RoleName(f"actor-{index}")
+
+
+def shard_name(index: int) -> RoleName[ShardRole]:
+    return RoleName(f"replay-{index}")
 
 
 def seed_of(settings: Settings, stream: str, *key: int) -> np.random.SeedSequence:
@@ -27,10 +47,13 @@ class Role:
     """Differs at each restart, and with it the role's random stream."""
     settings: Settings
     task: Task
+    game: Game | None = None
+    blueprint: Blueprint | None = None
 
     @property
     def name(self) -> str:
-        return f"{self.kind}-{self.index}" if self.kind in ("actor", "replay") else self.kind
+        names = {"actor": actor_name(self.index), "replay": shard_name(self.index)}
+        return str(names.get(self.kind, self.kind))
 
     @property
     def label(self) -> str:
@@ -39,38 +62,34 @@ class Role:
             return self.name
         exploration = self.settings.exploration
         first = epsilon(exploration, self.index, self.settings.actors or 1, Progress())
-        return f"{self.name} epsilon={first:.3g}" + (
-            "" if exploration.schedule == "ladder" else f"..{exploration.end:g}"
-        )
+        last = "" if exploration.schedule == "ladder" else f"..{exploration.end:g}"
+        return f"{self.name} epsilon={first:.3g}{last}"
 
     def build(self) -> Any:
         settings, replay = self.settings, self.settings.replay
         seed = seed_of(settings, self.kind, self.index, self.incarnation)
-        self.task.register_env()
         match self.kind:
             case "actor":
                 from actors.actor import Actor
 
+                assert self.game is not None
                 sizes = Sizes.fit(settings)
-                place = {
-                    "index": self.index,
-                    "actors": settings.actors or 1,
-                    "games": sizes.games,
-                    "steps": sizes.steps,
-                }
-                return Actor(settings.game(), settings.actor, settings.exploration, seed=seed, **place)
+                place = {"index": self.index, "actors": settings.actors or 1, "games": sizes.games}
+                return Actor(self.game, settings.actor, settings.exploration, steps=sizes.steps, seed=seed, **place)
             case "replay":
                 from replay_server.shard import Shard
 
                 capacity = replay.shard_capacity(self.index, settings.shards)
                 alpha = replay.alpha if replay.prioritized else 0.0
-                return Shard(capacity, row_size(self.task.observation_size), alpha, self.incarnation, seed)
+                return Shard(capacity, self.task.spec, alpha, self.incarnation, seed)
             case "learner":
                 from learner.learner import Learner
 
-                network, device = settings.network, settings.device
-                return Learner(self.task, network, settings.learner, beta=replay.beta, device=device, seed=seed)
+                assert self.blueprint is not None
+                device = settings.device
+                return Learner(self.task, self.blueprint, settings.learner, beta=replay.beta, device=device, seed=seed)
             case "evaluator":
                 from actors.evaluator import Evaluator
 
-                return Evaluator(settings.game(), settings.evaluation, seed_of(settings, "evaluator"))
+                assert self.game is not None
+                return Evaluator(self.game, settings.evaluation, seed_of(settings, "evaluator"))

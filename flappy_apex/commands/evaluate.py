@@ -25,7 +25,9 @@ def run(arguments: list[str]) -> int:
     parser.add_argument(
         "--heat-map", type=user_path, metavar="FILE", help="Draw a grid of one or two settings as a PNG."
     )
-    parser.add_settings(("engine", *LEVEL, "bar_probability", "max_height", "env", "env_kwargs"), show_defaults=False)
+    parser.add_settings(
+        ("engine", *LEVEL, "bar_probability", "max_height", "env", "env_kwargs", "wrappers"), show_defaults=False
+    )
     options = parser.parse(arguments)
     if options.heat_map:
         if len(options.grid) not in (1, 2):
@@ -60,7 +62,9 @@ def run(arguments: list[str]) -> int:
         with writing(options.heat_map) as draft:
             heat_map(points, [scores.mean for scores in results]).savefig(draft, format="png")
         lines.append(f"Heat map: {options.heat_map}")
-    typed = [{name: getattr(game_of(policy, given | p), name) for name in p} | asdict(scores) for p, scores in cells]
+    typed = [
+        {name: getattr(game_of(policy, given | p).settings, name) for name in p} | asdict(scores) for p, scores in cells
+    ]
     emit(options.json, {"grid": typed}, *lines)
     return 0
 

@@ -1,8 +1,9 @@
 """Write a policy as ONNX, from the game's raw observation to the action."""
 
+import numpy as np
+
 from flappy_apex.commands.shared import beside, emit, policy_parser, user_path, writing
 from flappy_core.errors import InputError
-from flappy_core.extras import require
 from flappy_core.policy.policy import load_policy
 
 
@@ -10,18 +11,20 @@ def run(arguments: list[str]) -> int:
     parser = policy_parser("export", __doc__)
     parser.add_argument("--out", type=user_path, metavar="FILE", help="The .onnx file. [beside the policy]")
     options = parser.parse(arguments)
-    require("export", "exporting", "onnx")
     policy, path = load_policy(options.policy), options.out or beside(options.policy, "policy.onnx")
     if path.suffix.lower() != ".onnx":
         raise InputError(f"--out ({path}) must end in .onnx")
-    from flappy_apex.onnx_export import to_onnx
+    from flappy_apex.onnx_export import exported_inputs, to_onnx
 
     with writing(path) as draft:
         draft.write_bytes(to_onnx(policy).SerializeToString())
-    size = policy.layers[0].inputs
+    inputs = {
+        column.name: (["N", *column.shape], np.dtype(column.dtype).name) for column in exported_inputs(policy.spec)
+    }
+    taken = ", ".join(f"{name} ({', '.join(map(str, shape))}) {dtype}" for name, (shape, dtype) in inputs.items())
     emit(
         options.json,
-        {"path": str(path), "observation_size": size, "actions": policy.actions},
-        f"Wrote {path}: observation (N, {size}) float32 -> action (N,), q_values (N, {policy.actions})",
+        {"path": str(path), "observation_size": policy.spec.size, "actions": policy.actions, "inputs": inputs},
+        f"Wrote {path}: {taken} -> action (N,), q_values (N, {policy.actions})",
     )
     return 0

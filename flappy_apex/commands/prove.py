@@ -7,8 +7,7 @@ from distributed.options.flags import given_settings, whole
 from flappy_apex.commands.shared import LEVEL, beside, emit, policy_parser, progress_bar, user_path, writing
 from flappy_apex.evaluation import game_of
 from flappy_core.policy.policy import load_policy
-from flappy_games.flappy.proof.check import check
-from flappy_games.scoring import finish
+from flappy_core.progress import finish
 
 
 def run(arguments: list[str]) -> int:
@@ -21,11 +20,11 @@ def run(arguments: list[str]) -> int:
     parser.add_settings(LEVEL, show_defaults=False)
     options = parser.parse(arguments)
     policy = load_policy(options.policy)
-    level = game_of(policy, given_settings(options)).level
+    check = game_of(policy, given_settings(options)).check(policy, options.max_states)
     with progress_bar("Checking") as progress:
-        proof = finish(check(policy, level, options.max_states), progress)
+        proof = finish(check, progress)
 
-    result = proof.as_dict()
+    result, level = proof.as_dict(), proof.level
     if proof.course:
         path = options.out or beside(options.policy, "refutation.json")
         with writing(path) as draft:

@@ -10,6 +10,7 @@ from typing import Any
 
 from distributed.options.flags import Parser
 from flappy_core.errors import InputError, printable
+from flappy_core.storage.files import replacing
 
 LEVEL = ("width", "height", "pipe_gap")
 
@@ -59,18 +60,13 @@ def beside(source: str, name: str) -> Path:
 
 @contextmanager
 def writing(path: Path) -> Iterator[Path]:
-    """Gives a draft to write, which replaces `path` only once it is complete."""
-    draft = path.parent / f".partial-{path.name}"
+    """`replacing`, for a path that the user chose."""
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        draft.touch()
-        yield draft
-        draft.replace(path)
+        with replacing(path) as draft:
+            yield draft
     except OSError as error:
-        raise InputError(f"cannot write {path}: {error.strerror or error}") from None
-    finally:
-        with suppress(OSError):
-            draft.unlink()
+        raise InputError(f"cannot write {path}: {error.strerror}") from None
 
 
 @contextmanager

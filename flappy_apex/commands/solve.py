@@ -6,6 +6,8 @@ from flappy_apex.commands.shared import LEVEL, add_json, emit
 from flappy_apex.evaluation import game_of
 from flappy_core.errors import InputError
 from flappy_core.policy.policy import load_policy
+from flappy_games.catalog import make_game
+from flappy_games.flappy.game import Flappy
 from flappy_games.flappy.proof.solve import TooLargeError, narrowest_gap, survivable
 from flappy_games.settings import GameSettings
 
@@ -17,9 +19,9 @@ def run(arguments: list[str]) -> int:
     parser.add_settings(LEVEL)
     options = parser.parse(arguments)
     given = given_settings(options)
-    game = game_of(load_policy(options.policy), given) if options.policy else build(GameSettings, given)
-    if game.kind != "flappy":
-        raise InputError(f"only PLE's game can be solved, and this policy plays {game.env}")
+    game = game_of(load_policy(options.policy), given) if options.policy else make_game(build(GameSettings, given))
+    if not isinstance(game, Flappy):
+        raise InputError(f"only PLE's game can be solved, and this policy plays {game}")
     level = game.level
     can = survivable(level)
     try:

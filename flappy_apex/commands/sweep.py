@@ -17,6 +17,7 @@ from flappy_apex.sweeps.plan import Sweep, grid_points, random_point, ranking_ta
 from flappy_apex.sweeps.tuning import run_trials
 from flappy_core.errors import FlappyError, InputError
 from flappy_core.extras import require
+from flappy_core.user_code import CODE_SETTINGS
 
 
 def run(arguments: list[str]) -> int:
@@ -47,7 +48,7 @@ def run(arguments: list[str]) -> int:
         note(f"[{len(done)}/{len(trials)}] point {name.replace('-', ' ')}: {result['outcome']}, {ending}")
 
     if waiting := {name: values for name, values in trials.items() if name not in done}:
-        run_trials(waiting, address, finished)
+        run_trials(waiting, address, sweep.modules, finished)
     if len(done) < len(trials):
         raise FlappyError(f"{len(trials) - len(done)} trials kept crashing or lost their node. Try again with: {again}")
     ranking = sweep.ranking()
@@ -61,9 +62,9 @@ def run(arguments: list[str]) -> int:
 
 def _open(options: Namespace, given: Values) -> Sweep:
     if options.resume:
-        named = [given.pop("env")] if "env" in given else []
+        named = {name: given.pop(name) for name in CODE_SETTINGS if name in given}
         if given or options.grid or options.random or options.config or options.sweep_dir:
-            raise InputError("a resumed sweep keeps its own plan, so give only --resume, with --address or --env")
+            raise InputError("a resumed sweep keeps its own plan, so give only --resume, with --address or its code")
         return Sweep.reopen(options.resume, named)
     if not (options.grid or options.random):
         raise InputError("say what to search with --grid or --random, such as --grid actor.n_step=1,3,5")

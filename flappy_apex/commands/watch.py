@@ -11,8 +11,7 @@ from flappy_apex.watching import Film, film, save_gif, save_mp4
 from flappy_core.errors import InputError
 from flappy_core.extras import require
 from flappy_core.silence import silence
-from flappy_games.rendering import frame_rate
-from flappy_games.screen import Window
+from flappy_games.screen import Screen
 
 _FORMATS = {".gif": (save_gif, "PIL"), ".mp4": (save_mp4, "imageio_ffmpeg")}
 _LONGEST_GIF = 120  # seconds; its frames are all held in memory
@@ -29,17 +28,15 @@ def run(arguments: list[str]) -> int:
     parser.add_argument("--q-values", action="store_true", help="Show each action's Q-value.")
     parser.add_argument("--no-score", action="store_true", help="Hide the score.")
     parser.add_argument("--play", action="store_true", help="Play the same pipes beside the agent, with the space bar.")
-    parser.add_settings((*LEVEL, "env"), show_defaults=False)
+    parser.add_settings((*LEVEL, "env", "wrappers"), show_defaults=False)
     options = parser.parse(arguments)
     policy, game, course = prepare(options.policy, given_settings(options), options.course)
-    if options.play and (options.out or game.kind == "gymnasium"):
+    if options.play and (options.out or len(game.action_names) != 2):
         raise InputError("--play needs a window, and env flappy or bars")
-    if game.kind == "gymnasium":
-        game = game.model_copy(update={"env_kwargs": game.env_kwargs | {"render_mode": "rgb_array"}})
     shown = {"show_score": not options.no_score, "show_values": options.q_values, "with_person": options.play}
-    frames, rate = film(policy, game, seed=options.seed, course=course, **shown), frame_rate(game)
+    frames, rate = film(policy, game.for_watching(), seed=options.seed, course=course, **shown), game.frame_rate
     if options.out is None:
-        _show(frames, game.env, rate, options.seconds)
+        _show(frames, game.settings.env, rate, options.seconds)
         return 0
 
     if (suffix := options.out.suffix.lower()) not in _FORMATS:
@@ -58,7 +55,7 @@ def run(arguments: list[str]) -> int:
 
 def _show(frames: Film, title: str, rate: int, seconds: int | None) -> None:
     with silence():  # SDL tries each kind of display aloud
-        window = Window(title, rate)
+        window = Screen(title, rate)
     with closing(window), suppress(StopIteration):
         if not window.visible:
             raise InputError("there is no display to open a window on. Use --out bird.gif to write a film instead.")

@@ -113,7 +113,7 @@ def flap_map(policy: Policy, level: Level) -> Figure:
     for axes, velocity in zip(figure.subplots(1, 3, sharey=True), (-6, 0, 8), strict=True):
         columns = [*level, ys, velocity, rules.GLIDING, xs, xs + level.width / 2, xs + level.width, top, top, top]
         engine.place(np.ones(len(ys), np.bool_), np.column_stack(np.broadcast_arrays(*columns)))
-        frames = policy.layers[0].inputs // engine.observations.shape[1]
+        frames = policy.spec.size // engine.observations.shape[1]
         actions = policy(np.tile(engine.observations, frames)).reshape(len(heights), -1)
         extent = (distances[0], distances[-1], heights[-1] + rules.BIRD_HEIGHT / 2, rules.BIRD_HEIGHT / 2)
         axes.imshow(

@@ -4,24 +4,24 @@ import json
 import math
 import statistics
 from collections import defaultdict
-from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
+from distributed.experiment import make_experiment
 from distributed.monitoring.display import figure
 from distributed.options.presets import Values
 from distributed.options.resolve import fields, resolve
 from distributed.options.settings_file import settings_text
-from distributed.resources import admit
+from distributed.resources import check_memory
 from flappy_core.errors import InputError
 from flappy_core.storage.files import reading, write_atomically
 from flappy_core.storage.run_folder import RunFolder, lasting
-from flappy_core.user_code import permit
-from flappy_games.catalog import make_task
+from flappy_core.user_code import CODE_SETTINGS, UserCode
+from flappy_games.catalog import make_game
 
 _MOST_TRIALS = 100_000
 _DECIDED = ("seed", "serial", "run_dir", "mirror")
@@ -50,7 +50,7 @@ def random_point(choices: list[str], rng: np.random.Generator) -> Values:
     """One draw from each `NAME=A,B,C`, `NAME=LOW:HIGH` or `NAME=LOW:HIGH:log`."""
     point: Values = {}
     for name, values in map(split_choice, choices):
-        if ":" not in values or name == "env":
+        if ":" not in values or name in (*CODE_SETTINGS, "init_from"):
             point[name] = str(rng.choice(values.split(","))).strip()
             continue
         try:
@@ -84,12 +84,31 @@ def ranking_table(ranking: list[dict[str, Any]]) -> list[list[Any]]:
     return [["rank", "point", *ranking[0]["settings"], "score", "goal met", "failed", "seconds"], *rows]
 
 
+def _check_points(base: Values, points: list[Values], named: list[Values]) -> frozenset[str]:
+    """Refuses what could not train, and gives the modules of the user's code."""
+    code, modules, tried = UserCode(), set(), set()
+    for values in named:
+        code.adopt(values)
+    for point in points:
+        settings = resolve(base | point).model_copy(update={"serial": True})
+        code.permit(dict(settings))
+        modules |= code.modules(dict(settings))
+        if (own := (settings.encoder, settings.loss, settings.network.layer_norm)) in tried and any(own):
+            check_memory(settings, make_game(settings, code).task())  # trying the same code again takes seconds
+        else:
+            make_experiment(settings, code)
+            tried.add(own)
+    return frozenset(modules)
+
+
 @dataclass(frozen=True)
 class Sweep:
     folder: RunFolder
     base: Values
     points: list[Values]
     seeds: int
+    modules: frozenset[str] = frozenset()
+    """Those that define the user's code."""
 
     @classmethod
     def create(cls, path: str | None, base: Values, points: list[Values], seeds: int) -> Self:
@@ -99,16 +118,13 @@ class Sweep:
         for name in _DECIDED:
             if name in points[0] or (name != "serial" and base.get(name) is not None):
                 raise InputError(f"a sweep decides {name} itself, so leave it out")
-        for point in points:
-            settings = resolve(base | point)
-            permit(settings.env, named=True)
-            admit(settings.model_copy(update={"serial": True}), make_task(settings), on_cluster=False)
+        modules = _check_points(base, points, named=[base, *points])
         if path and (lasting(path) / "sweep.json").exists():
             raise InputError(f"{path} already holds a sweep. Pick another --sweep-dir, or continue it with --resume.")
         folder = RunFolder.create(path)
         plan = {"version": 1, "base": base, "points": points, "seeds": seeds}
         write_atomically(folder.path / "sweep.json", json.dumps(plan, indent=1).encode())
-        return cls(folder, base, points, seeds)
+        return cls(folder, base, points, seeds, modules)
 
     @classmethod
     def read(cls, path: Path | str) -> Self:
@@ -122,13 +138,12 @@ class Sweep:
             raise InputError(f"{folder.path / 'sweep.json'} is not a sweep's plan") from None
 
     @classmethod
-    def reopen(cls, path: str, named: Collection[str] = ()) -> Self:
-        """To run more trials. `named` are the environments whose code the user has asked for."""
+    def reopen(cls, path: str, named: Values) -> Self:
+        """To run more trials. `named` are the settings with which the user has asked for code again."""
         sweep = cls.read(lasting(path))
-        for env in dict.fromkeys(str(values.get("env")) for values in sweep.trials().values()):
-            permit(env, env in named)
+        modules = _check_points(sweep.base, sweep.points, [named])
         sweep.folder.lock()
-        return sweep
+        return replace(sweep, modules=modules)
 
     def trials(self) -> dict[str, Values]:
         """The settings of each trial by its name, one seed of every point before the next seed."""

@@ -1,7 +1,7 @@
 """Runs a sweep's trials on Ray Tune, one CPU each. Results come back to the driver, so no folder has to be shared."""
 
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import ExitStack
 from typing import Any
 
@@ -13,11 +13,16 @@ from flappy_apex.sweeps.trial import run_trial
 _TUNE = {"TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1", "TUNE_DISABLE_SIGINT_HANDLER": "1", "RAY_AIR_NEW_OUTPUT": "0"}
 
 
-def run_trials(trials: dict[str, Values], address: str | None, finished: Callable[[str, dict[str, Any]], None]) -> None:
+def run_trials(
+    trials: dict[str, Values],
+    address: str | None,
+    modules: Collection[str],
+    finished: Callable[[str, dict[str, Any]], None],
+) -> None:
     """For a command that ends Ray's processes as it exits."""
     with ExitStack() as cleanup:
         cleanup.enter_context(environment(**_TUNE))
-        connect(cleanup, address, str(next(iter(trials.values())).get("env", "")), owns_process=True)
+        connect(cleanup, address, modules, owns_process=True)
         from ray import tune
 
         code = fingerprint()

@@ -1,8 +1,8 @@
-"""A trained network as plain arrays."""
+"""A trained network with all that it needs to play, and nothing that needs torch or the user's code."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
-from functools import cached_property, partial
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -10,73 +10,64 @@ import numpy as np
 
 from flappy_core.codec import pack, unpack
 from flappy_core.errors import InputError
+from flappy_core.policy import format_1
+from flappy_core.policy.features import Features
+from flappy_core.policy.graph import Graph
+from flappy_core.policy.layers import Layer, LayerStack, compile_layers
+from flappy_core.spec import ObservationSpec
 from flappy_core.storage.files import Format
 
-POLICY_FORMAT = Format("policy", 1)
+POLICY_FORMAT = Format("policy", 2)
 POLICY_FILE = "policy.msgpack"
-
 Dueling = Literal["none", "mean", "max"]
 
 
 @dataclass(frozen=True, eq=False)
-class Layer:
-    """`clip(matrix @ [x, 1], low, high)`. The bias is the matrix's last column; bounds have one entry a unit."""
-
-    matrix: np.ndarray
-    low: np.ndarray
-    high: np.ndarray
-
-    @classmethod
-    def of(cls, matrix: Any, low: Any = -np.inf, high: Any = np.inf) -> Self:
-        matrix = np.array(matrix, np.float32)
-        low, high = (np.broadcast_to(np.asarray(bound, np.float32), len(matrix)).copy() for bound in (low, high))
-        return cls(matrix, low, high)
-
-    @property
-    def inputs(self) -> int:
-        return self.matrix.shape[1] - 1
-
-    @property
-    def arrays(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        return self.matrix, self.low, self.high
-
-
-@dataclass(frozen=True, eq=False)
 class Policy:
-    """Call it on one observation for an action, or on an (N, observation size) array for N actions."""
+    """Call it on what the environment gives: one observation for an action, or a batch for an array of them."""
 
-    layers: tuple[Layer, ...]
-    """The fixed features first, then the learned layers."""
+    spec: ObservationSpec
+    features: Features | None
+    """None where the network, a user's encoder, takes the columns themselves."""
+    network: LayerStack | Graph
     dueling: Dueling = "none"
     support: np.ndarray | None = None
     """The return that each atom of a categorical head stands for."""
     names: tuple[str, ...] = ()
-    """The observation's keys, in order, where the game gives a dictionary."""
+    """The keys of a vector's values, in order, where the game can also give it as a dictionary."""
     game: dict[str, Any] = field(default_factory=dict)
     """The settings of the game that it was trained on."""
+    architecture: dict[str, Any] = field(default_factory=dict)
+    """The settings that build its network again, for a run that starts from it."""
     first_action: int = 0
     """The game's number for the first action."""
     updates: int = 0
-    noise: tuple[np.ndarray, ...] = ()
-    """A noisy network's scale for each learned matrix. Only actors get it."""
+
+    @classmethod
+    def of_layers(cls, layers: Sequence[Layer], **fields: Any) -> Self:
+        """A policy over a float32 vector."""
+        return cls(ObservationSpec.vector(layers[0].inputs), Features(), LayerStack(tuple(layers)), **fields)
 
     def __call__(self, observation: Any) -> Any:
-        if isinstance(observation, Mapping):
-            if missing := [name for name in self.names if name not in observation]:
-                raise InputError(f"the observation lacks {', '.join(missing)}")
-            observation = [observation[name] for name in self.names]
-        array = np.array(observation, np.float32, order="C")
-        size = self.layers[0].inputs
-        one = array.shape == (size,) or (size == 1 and array.ndim == 0)
-        if not one and not (array.ndim == 2 and array.shape[1] == size) and not (size == 1 and array.ndim == 1):
-            raise InputError(f"expected an observation of {size} values or an (N, {size}) array, got {array.shape}")
-        if not np.isfinite(array).all():
-            raise InputError("the observation holds NaN or infinity")
-        actions = self.act(array.reshape(-1, size)) + self.first_action
+        observations, one = self._read(observation)
+        actions = self.act(observations) + self.first_action
         return int(actions[0]) if one else actions
 
+    def q_values(self, observation: Any) -> np.ndarray:
+        """(actions,) for one observation, and (N, actions) for a batch."""
+        observations, one = self._read(observation)
+        values = self.values(observations).T
+        return values[0] if one else values
+
+    def _read(self, observation: Any) -> tuple[np.ndarray, bool]:
+        if self.names and isinstance(observation, Mapping):
+            if missing := [name for name in self.names if name not in observation]:
+                raise InputError(f"the observation lacks {', '.join(missing)}")
+            observation = np.transpose([observation[name] for name in self.names])
+        return self.spec.read(observation)
+
     def act(self, observations: np.ndarray) -> np.ndarray:
-        """Greedy actions, counted from 0, for an unchecked (N, observation size) array. A tie goes to the lowest."""
+        """Greedy actions, counted from 0, for an unchecked batch of the spec's dtype. A tie goes to the lowest."""
         return best_action(self.preferences(observations))
 
     def values(self, observations: np.ndarray) -> np.ndarray:
@@ -90,11 +81,26 @@ class Policy:
             return self._values(outputs)
         return outputs if self.dueling == "none" else outputs[1:]
 
+    @property
+    def layers(self) -> tuple[Layer, ...]:
+        """Of a plain stack: those of the features, then the learned ones."""
+        assert self.features is not None and isinstance(self.network, LayerStack)
+        return (*self.features.layers, *self.network.layers)
+
     @cached_property
     def _outputs(self) -> Callable[[np.ndarray], np.ndarray]:
-        from flappy_core.policy.inference import flatten, forward  # numba loads only when a policy is first run
+        """From a batch to the last layer's (units, N)."""
+        spec, features, network = self.spec, self.features, self.network
+        if isinstance(network, Graph):
+            if features is None:
+                return lambda batch: network([np.ascontiguousarray(part, np.float32) for part in spec.split(batch)])
+            return lambda batch: network([features(spec, batch)])
+        assert features is not None
+        forward = compile_layers(self.layers)
+        return lambda batch: forward(features.encode(spec, batch))
 
-        return partial(forward, *flatten([layer.arrays for layer in self.layers]))
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self.__dataclass_fields__}
 
     def logits(self, outputs: np.ndarray) -> np.ndarray:
         """The last layer's units as (actions, atoms, N), with the dueling streams joined."""
@@ -115,43 +121,57 @@ class Policy:
 
     @property
     def actions(self) -> int:
-        return len(self.layers[-1].matrix) // self.atoms - (self.dueling != "none")
+        return self.network.units // self.atoms - (self.dueling != "none")
+
+    def with_noise(self, rng: np.random.Generator) -> Self:
+        """One draw from a noisy network. Any other is returned as it is."""
+        return replace(self, network=self.network.with_noise(rng)) if self.network.noise else self
 
     def pack(self) -> bytes:
-        fields = {name: getattr(self, name) for name in self.__dataclass_fields__}
-        return pack(fields | {"layers": [layer.arrays for layer in self.layers]})
+        features = self.features and self.features.to_fields()
+        parts = {"spec": self.spec.to_fields(), "features": features, "network": self.network.to_fields()}
+        return pack(self.__getstate__() | parts)
 
     @classmethod
     def unpack(cls, data: bytes) -> Self:
+        """Of any format."""
         fields = unpack(data)
         try:
-            fields["layers"] = [Layer(*arrays) for arrays in fields["layers"]]
-            policy = cls(**fields | {name: tuple(fields[name]) for name in ("layers", "names", "noise")})
-            well_formed = policy._is_well_formed()
-        except (KeyError, TypeError, AttributeError, IndexError, ValueError, ZeroDivisionError):
+            fields = fields if "spec" in fields else format_1.upgraded(fields)
+            features, network = fields["features"], fields["network"]
+            parts = {
+                "spec": ObservationSpec.from_fields(fields["spec"]),
+                "features": None if features is None else Features.from_fields(features),
+                "network": Graph(**network) if "model" in network else LayerStack.from_fields(network),
+                "names": tuple(fields["names"]),
+            }
+            policy = cls(**fields | parts)
+            well_formed = policy._has_a_well_formed_network() and policy._is_well_formed()
+        except (KeyError, TypeError, AttributeError, IndexError, ValueError, ZeroDivisionError, OverflowError):
             well_formed = False
         if not well_formed:
             raise InputError("not a well-formed policy")
         return policy
 
-    def _is_well_formed(self) -> bool:
-        size = self.layers[0].inputs
-        if len(self.names) not in (0, size) or size < 1:
+    def _has_a_well_formed_network(self) -> bool:
+        features, network = self.features, self.network
+        if isinstance(network, Graph) and not network.is_well_formed():
             return False
-        for layer in self.layers:
-            units = len(layer.matrix)
-            shapes = layer.matrix.shape == (units, size + 1) and layer.low.shape == layer.high.shape == (units,)
-            types = layer.matrix.dtype == layer.low.dtype == layer.high.dtype == np.float32
-            bounds = ((layer.low <= layer.high) & (layer.low < np.inf) & (layer.high > -np.inf)).all()
-            if not (units and shapes and types and bounds and np.isfinite(layer.matrix).all()):
-                return False
-            size = units
+        if features is None:
+            return isinstance(network, Graph)
+        layers = features.layers if isinstance(network, Graph) else self.layers
+        sizes = [features.encoded_count(self.spec), *(len(layer.matrix) for layer in layers)]
+        return features.fits(self.spec) and all(map(Layer.is_well_formed, layers, sizes))
+
+    def _is_well_formed(self) -> bool:
         return (
-            self.dueling in ("none", "mean", "max")
+            len(self.names) in (0, self.spec.size)
+            and self.dueling in ("none", "mean", "max")
             and (self.support is None or (self.support.ndim == 1 and bool(np.isfinite(self.support).all())))
-            and size % self.atoms == 0
+            and self.network.units % self.atoms == 0
             and self.actions >= 1
             and isinstance(self.game, dict)
+            and isinstance(self.architecture, dict)
             and isinstance(self.updates, int)
             and isinstance(self.first_action, int)
             and abs(self.first_action) < 2**62
@@ -159,6 +179,10 @@ class Policy:
 
     def save(self, path: Path | str) -> None:
         POLICY_FORMAT.write(Path(path), self.pack())
+
+
+def in_current_format(packed: bytes) -> bytes:
+    return Policy.unpack(packed).pack()
 
 
 def best_action(values: np.ndarray) -> np.ndarray:

@@ -1,6 +1,5 @@
 """Checkpoints on disk: numbered folders of checksummed files, which appear whole or not at all."""
 
-import os
 import shutil
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -9,9 +8,9 @@ from typing import Any
 
 from flappy_core.codec import pack, unpack
 from flappy_core.errors import InputError
-from flappy_core.storage.files import Format, NewerFormatError
+from flappy_core.storage.files import Format, NewerFormatError, sync
 
-CHECKPOINT_FORMAT = Format("checkpoint", 1)
+CHECKPOINT_FORMAT = Format("checkpoint", 2)
 STATE_FILE = "state.msgpack"
 
 
@@ -48,23 +47,15 @@ class CheckpointWriter:
         CHECKPOINT_FORMAT.write(self._draft / STATE_FILE, pack({"state": state, "parts": parts}))
         earlier = numbered(self._folder)
         last = max([0, *(int(path.name) for path in earlier), *damaged_numbers(self._folder)])
-        _sync(self._draft)
+        sync(self._draft)
         self._draft.rename(self._folder / f"{last + 1:06d}")
-        _sync(self._folder)
+        sync(self._folder)
         for old in earlier[: max(len(earlier) + 1 - self._keep, 0)]:
             old.rename(self._draft)  # so that a kill cannot leave half a checkpoint under its own name
             self.discard()
 
     def discard(self) -> None:
         shutil.rmtree(self._draft, ignore_errors=True)
-
-
-def _sync(folder: Path) -> None:
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
 
 
 @dataclass(frozen=True)
@@ -76,6 +67,7 @@ class Checkpoint:
 
     @property
     def updates(self) -> int:
+        """Every format has this in the same place."""
         return self.state["pipeline"]["counts"]["updates"]
 
     def read_part(self, shard: int, part: int) -> bytes:

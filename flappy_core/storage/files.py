@@ -3,7 +3,7 @@
 import hashlib
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,17 +16,34 @@ class NewerFormatError(InputError):
     """The file is whole, but a later release wrote it."""
 
 
-def write_atomically(path: Path, data: bytes) -> None:
-    temporary = path.with_name(f".{path.name}.partial")
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Gives a draft to write, with the same suffix, which replaces `path` only once it is complete and on disk."""
+    draft = path.with_name(f".partial-{path.name}")
     try:
-        with temporary.open("wb") as file:
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
-        temporary.replace(path)
+        draft.touch()
+        yield draft
+        sync(draft)
+        draft.replace(path)
     except OSError as error:
-        temporary.unlink(missing_ok=True)
-        raise OSError(error.errno, error.strerror, str(path)) from None
+        raise OSError(error.errno, error.strerror or str(error), str(path)) from None
+    finally:
+        with suppress(OSError):
+            draft.unlink()
+
+
+def write_atomically(path: Path, data: bytes) -> None:
+    with replacing(path) as draft:
+        draft.write_bytes(data)
+
+
+def sync(path: Path) -> None:
+    """Of a file or a folder."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
 
 
 @contextmanager
@@ -52,6 +69,7 @@ class Format:
         write_atomically(path, pack(header | {"sha256": _checksum(self.version, body), "body": body}))
 
     def read(self, path: Path) -> bytes:
+        """The body, which is that of this version or an earlier one."""
         signature = pack("format") + pack(f"flappy-apex {self.name}")
         with reading(path), path.open("rb") as file:
             # Looking at the start first keeps a huge foreign file out of memory.

@@ -6,11 +6,11 @@ from typing import Any, Self
 
 from flappy_core.codec import pack, unpack
 from flappy_core.errors import InputError
-from flappy_core.policy.policy import POLICY_FORMAT, Policy
+from flappy_core.policy.policy import POLICY_FORMAT, Policy, in_current_format
 from flappy_core.storage.files import Format, NewerFormatError
 from flappy_core.storage.run_folder import RunFolder
 
-LEDGER_FORMAT = Format("ledger", 1)
+LEDGER_FORMAT = Format("ledger", 2)
 _STORED = ("run_id", "settings", "best", "result", "mirror_claims")
 
 
@@ -26,6 +26,9 @@ class Ledger:
     mirror_claims: list[str] = field(default_factory=list)
     rivals: list[bytes] = field(default_factory=list)
     """Other policies that are stored for this run. Nothing is written over them until they have been ranked."""
+
+    def __post_init__(self) -> None:
+        self.best = self.best and self.best | {"policy": in_current_format(self.best["policy"])}
 
     @classmethod
     def read(cls, folder: RunFolder) -> Self | None:
@@ -50,7 +53,7 @@ class Ledger:
     def consider(self, file: bytes, where: object) -> bool:
         """Make a policy file a rival, unless it holds the best policy. Says whether the file is whole."""
         try:
-            policy = POLICY_FORMAT.decode(file, str(where))
+            policy = in_current_format(POLICY_FORMAT.decode(file, str(where)))
         except NewerFormatError:
             raise
         except InputError:

@@ -9,8 +9,9 @@ import math
 import numpy as np
 
 from flappy_core.kernels import kernel
+from flappy_games.bars.features import BARS_AHEAD, observation_size
 from flappy_games.engine import ArrayEngine, Step
-from flappy_games.settings import BARS_AHEAD, GameSettings
+from flappy_games.settings import GameSettings
 from flappy_games.streams import new_streams, uniform
 
 UNITS = 20  # of height in the unit square
@@ -23,19 +24,19 @@ AGE, SIZE, ON_FLOOR = range(3)  # a bar, oldest first; an age of -1 marks the la
 class BarsEngine(ArrayEngine):
     def __init__(self, game: GameSettings, games: int, seed: np.random.SeedSequence, training: bool = False) -> None:
         self._game = game
-        self._ease = game.curriculum_ease if training and game.curriculum_steps else 1.0
+        self._ease = game.first_ease(training)
         self._view = 0 if game.bars_view == "corridor" else game.field_of_view
         self.state = np.zeros((games, 4))
         self.bars = np.zeros((games, GONE_AT + 1, 3))
         self.queue = np.zeros((games, 2, 3))  # the bar that entered last, and the one that waits to
         self.streams = new_streams(games, seed)
-        self.observations = np.zeros((games, game.bars_observation_size), np.float32)
+        self.observations = np.zeros((games, observation_size(game)), np.float32)
         self._speeds = np.full(games, 1 / self._ease)
         self._result = Step(np.empty(games, np.float32), np.empty(games, np.bool_))
         self.reset(np.ones(games, np.bool_))
 
     def step(self, actions: np.ndarray) -> Step:
-        _move(self.state, self.bars, actions, self._result.rewards, self._result.crashed)
+        _move(self.state, self.bars, actions, self._result.rewards, self._result.terminated)
         _spawn(self.state, self.bars, self.queue, self.streams, self._game.bar_probability, self._game.max_height)
         _observe(self.state, self.bars, self._view, self.observations)
         return self._result
@@ -47,6 +48,13 @@ class BarsEngine(ArrayEngine):
 
     def set_difficulty(self, difficulty: float) -> None:
         self._speeds[:] = 1 / (1 + (self._ease - 1) * (1 - difficulty))
+
+    def scene(self, game: int) -> tuple[np.ndarray, np.ndarray]:
+        return self.state[game], self.bars[game]
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        played = {"state": self.state, "bars": self.bars, "queue": self.queue, "streams": self.streams}
+        return played | {"observations": self.observations, "speeds": self._speeds}
 
 
 @kernel(inline="always")

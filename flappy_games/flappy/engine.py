@@ -1,11 +1,12 @@
 """The fast engine: many games of PLE's Flappy Bird, stepped in one compiled call."""
 
+from abc import abstractmethod
 from collections.abc import Callable
 
 import numpy as np
 
 from flappy_core.kernels import kernel
-from flappy_games.engine import ArrayEngine, Step
+from flappy_games.engine import ArrayEngine, Engine, Step
 from flappy_games.flappy import rules
 from flappy_games.flappy.level import OBSERVATION_NAMES, Course, Level, top_range
 from flappy_games.streams import new_streams, uniform
@@ -20,9 +21,27 @@ LevelSource = Callable[[np.ndarray, np.ndarray], np.ndarray]
 _top_range = kernel(top_range, inline="always")
 
 
-class FlappyEngine(ArrayEngine):
-    unscored_crash_reward = rules.CRASH_REWARD
+class FlappyStarts(Engine):
+    """Both engines can start on a scripted course, or in states such as the proof's check gives."""
 
+    unscored_terminal_reward = rules.CRASH_REWARD
+
+    def start(self, games: np.ndarray, starts: Course | np.ndarray) -> None:
+        if isinstance(starts, Course):
+            self.follow(starts, games)
+        else:
+            self.place(games, starts)
+
+    @abstractmethod
+    def follow(self, course: Course, games: np.ndarray | None = None) -> None:
+        """Start each game of a boolean mask, or all of them, on the course."""
+
+    @abstractmethod
+    def place(self, games: np.ndarray, states: np.ndarray) -> None:
+        """Put each game of a boolean mask into one of `states`."""
+
+
+class FlappyEngine(FlappyStarts, ArrayEngine):
     def __init__(self, level: Level, games: int, seed: np.random.SeedSequence, levels: LevelSource | None = None):
         self.state = np.zeros((games, STATE_SIZE))
         self.state[:, LEVEL:BIRD] = level
@@ -64,6 +83,10 @@ class FlappyEngine(ArrayEngine):
     def place(self, games: np.ndarray, states: np.ndarray) -> None:
         self.state[games] = states
         _observe_games(self.state, games, self.observations)
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        played = {"state": self.state, "observations": self.observations, "streams": self.streams}
+        return played | {"difficulty": self._difficulty, "scripts": self._scripts, "scripted": self._scripted}
 
 
 @kernel(inline="always")

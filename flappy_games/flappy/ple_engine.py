@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from flappy_core.silence import silence
-from flappy_games.engine import Engine, Step
+from flappy_games.engine import Step
 from flappy_games.flappy import rules
-from flappy_games.flappy.engine import BIRD, TOPS, XS, draw_top
+from flappy_games.flappy.engine import BIRD, TOPS, XS, FlappyStarts, draw_top
 from flappy_games.flappy.level import OBSERVATION_NAMES, Course, Level
 from flappy_games.flappy.ple_check import require_ple
 from flappy_games.streams import new_streams
@@ -27,9 +27,7 @@ class _Gaps(np.random.RandomState):
         return int(self.script.pop(0) if self.script else draw_top(*self.level.floats[1:], self.stream, 0))
 
 
-class PleEngine(Engine):
-    unscored_crash_reward = rules.CRASH_REWARD
-
+class PleEngine(FlappyStarts):
     def __init__(self, level: Level, games: int, seed: np.random.SeedSequence) -> None:
         require_ple()
         os.environ.update(SDL_VIDEODRIVER="dummy", SDL_AUDIODRIVER="dummy", SDL_NO_SIGNAL_HANDLERS="1")

@@ -1,111 +1,100 @@
-"""The network's forward and backward passes, over preallocated tensors.
+"""The compiled MLP's forward and backward passes, over preallocated tensors.
 
 A small network's update is mostly overhead, so gradients are written out rather than taped; the tests compare them with
-autograd. Activations are (units + 1, batch) with a last row of ones, as in `flappy_core.policy.policy`.
+autograd. Activations are (units + 1, batch) with a last row of ones, and each matrix has its bias as a last column.
 """
 
 import math
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
-from learner.compiled.products import Products
-from learner.layout import ACTIVATIONS, Layout
-from learner.settings import NetworkSettings
+from flappy_core.policy.layers import ACTIVATIONS
+from flappy_core.task import Task
+from learner.batches import DeviceFeatures
+from learner.compiled.products import Products, products_for
+from learner.networks import Networks
+from learner.settings import LearnerSettings, NetworkSettings
+from learner.shapes import linear_layers
 
 
-def split_matrices(flat: Tensor, layout: Layout) -> list[Tensor]:
-    parts = flat.split([math.prod(shape) for shape in layout.shapes])
-    return [part.view(shape) for part, shape in zip(parts, layout.shapes, strict=True)]
+class CompiledNetworks(Networks):
+    def __init__(self, task: Task, network: NetworkSettings, settings: LearnerSettings, device: torch.device) -> None:
+        """Weights are drawn as torch's linear layers draw them."""
+        layers = linear_layers(network, task.feature_count, task.actions)
+        self._shapes = {name: (units, inputs + 1) for name, (units, inputs) in layers.items()}
+        drawn = [(2 * torch.rand(units * (inputs + 1)) - 1) / math.sqrt(inputs) for units, inputs in layers.values()]
+        self.online = torch.cat(drawn).to(device)
+        self.target, self.gradient = self.online.clone(), torch.zeros_like(self.online)
+        self.online_buffers, self.target_buffers = {}, {}
+        self._features, self._size = DeviceFeatures(task, device), settings.batch_size
+        self._columns = self._size * (1 + settings.double)  # double DQN runs both observations in one pass
+        design = ACTIVATIONS[network.activation], products_for(device, settings)
+        self._online = _Passes(self._matrices(self.online), *design, self._columns)
+        self._online.bind_backward(self._matrices(self.gradient), self._size)
+        self._target = _Passes(self._matrices(self.target), *design, self._size)
+
+    def _matrices(self, parameters: Tensor) -> list[Tensor]:
+        parts = parameters.split([math.prod(shape) for shape in self._shapes.values()])
+        return [part.view(shape) for part, shape in zip(parts, self._shapes.values(), strict=True)]
+
+    def named(self, parameters: Tensor) -> dict[str, Tensor]:
+        views: dict[str, Tensor] = {}
+        for name, matrix in zip(self._shapes, self._matrices(parameters), strict=True):
+            views |= {f"{name}.weight": matrix[:, :-1], f"{name}.bias": matrix[:, -1]}
+        return views
+
+    def prepare(self, columns: Sequence[Tensor]) -> list[Tensor]:
+        return [self._features(columns).contiguous()]
+
+    def forward(self, inputs: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+        (features,) = inputs
+        both = self._columns > self._size
+        online = self._online.forward(features if both else features[:, : self._size])
+        return online, self._target.forward(features[:, self._size :])
+
+    def backward(self, gradient: Tensor) -> None:
+        self._online.backward(gradient)
 
 
-def initial_parameters(layout: Layout, settings: NetworkSettings, generator: torch.Generator) -> Tensor:
-    """Weights as torch's linear layers draw them, followed in a noisy network by the scale of each one's noise."""
-    bound = torch.from_numpy(layout.fan_in).float().rsqrt()
-    means = (2 * torch.rand(layout.size, generator=generator) - 1) * bound
-    return torch.cat([means, settings.noise * bound]) if settings.noise else means
+class _Passes:
+    """Taking a view costs as much as a small operation, so each pass is a list of calls that hold their views."""
 
-
-class Weights:
-    """The dense matrices that a vector of parameters stands for. For a plain network they are views of it."""
-
-    def __init__(self, parameters: Tensor, layout: Layout) -> None:
-        self.parameters, self._size = parameters, layout.size
-        self.noisy = len(parameters) > layout.size
-        self._index = None if layout.index is None else torch.from_numpy(layout.index).to(parameters.device)
-        self._noise = parameters.new_zeros(layout.size)
-        self.dense = self.expand(parameters[: layout.size])
-        if self.noisy:
-            self.dense = self.dense.clone()
-        self.matrices = split_matrices(self.dense, layout)
-
-    def expand(self, vector: Tensor) -> Tensor:
-        return vector if self._index is None else torch.nn.functional.pad(vector, (0, 1)).index_select(0, self._index)
-
-    def refresh(self, noise: Tensor | None) -> None:
-        """Follow a change of the parameters, with one standard normal draw for each weight of a noisy network."""
-        if noise is not None:
-            self._noise = noise
-            self.dense.copy_(self.expand(self.parameters[: self._size].addcmul(self.parameters[self._size :], noise)))
-        elif self._index is not None:
-            self.dense.copy_(self.expand(self.parameters))
-
-    def gradient(self, dense: Tensor) -> Tensor:
-        """From the gradient of the matrices to that of the parameters."""
-        if self._index is not None:
-            dense = dense.new_zeros(self._size + 1).index_add_(0, self._index, dense)[:-1]
-        return torch.cat([dense, dense * self._noise]) if self.noisy else dense
-
-
-class Network:
-    """Runs `columns` observations at a time, of which the first `trained` can be back-propagated."""
-
-    def __init__(
-        self,
-        parameters: Tensor,
-        layout: Layout,
-        settings: NetworkSettings,
-        products: Products,
-        columns: int,
-        trained: int = 0,
-    ) -> None:
-        self.weights = Weights(parameters, layout)
-        self._gradient = torch.zeros_like(self.weights.dense)
-        matrices, bounds = self.weights.matrices, ACTIVATIONS[settings.activation]
-        inputs = [_rows(parameters, size, columns) for _, size in layout.shapes]
-        slopes = [_rows(parameters, units, trained) for units, _ in layout.shapes]  # the gradient of each layer's sums
-        self._features, self._last_slopes = inputs[0], slopes[-1]
-        self._outputs = parameters.new_empty(len(matrices[-1]), columns)
-
-        # Taking a view costs as much as a small operation, so each pass is a list of calls that hold their views.
+    def __init__(self, matrices: list[Tensor], bounds: tuple[float, float], products: Products, columns: int) -> None:
+        self._matrices, self._bounds, self._products = matrices, bounds, products
+        self._inputs = inputs = [_rows(matrix, matrix.shape[1], columns) for matrix in matrices]
+        self._features, self._outputs = inputs[0][:-1], matrices[-1].new_empty(len(matrices[-1]), columns)
         self._forward = [
             products.bind(products.activate, matrix, before, after[:-1], *bounds)
             for matrix, before, after in zip(matrices, inputs, inputs[1:], strict=False)
         ]
-        self._forward.append(
-            products.bind(products.activate, matrices[-1], inputs[-1], self._outputs, -math.inf, math.inf)
-        )
-        self._backward = []
-        for layer, gradient in reversed(list(enumerate(split_matrices(self._gradient, layout)))):
-            before = inputs[layer][:, :trained]
+        last = matrices[-1], inputs[-1], self._outputs
+        self._forward.append(products.bind(products.activate, *last, -math.inf, math.inf))
+
+    def bind_backward(self, gradients: list[Tensor], trained: int) -> None:
+        """For the first `trained` columns."""
+        products, matrices = self._products, self._matrices
+        slopes = [_rows(matrix, len(matrix), trained) for matrix in matrices]  # the gradient of each layer's sums
+        self._last_slopes, self._backward = slopes[-1], []
+        for layer, gradient in reversed(list(enumerate(gradients))):
+            before = self._inputs[layer][:, :trained]
             self._backward.append(products.bind(products.correlate, slopes[layer], before, gradient))
             if layer:
                 parts = matrices[layer][:, :-1].T, slopes[layer], before[:-1], slopes[layer - 1]
-                self._backward.append(products.bind(products.pass_back, *parts, *bounds))
+                self._backward.append(products.bind(products.pass_back, *parts, *self._bounds))
 
     def forward(self, features: Tensor) -> Tensor:
-        """(features + 1, columns) to (outputs, columns), which the next pass overwrites."""
+        """(features, columns) to (outputs, columns), which the next pass overwrites."""
         self._features.copy_(features)
         for step in self._forward:
             step()
         return self._outputs
 
-    def backward(self, gradient: Tensor) -> Tensor:
-        """The parameters' gradient, from that of the trained columns of the last forward pass's outputs."""
+    def backward(self, gradient: Tensor) -> None:
         self._last_slopes.copy_(gradient)
         for step in self._backward:
             step()
-        return self.weights.gradient(self._gradient)
 
 
 def _rows(like: Tensor, rows: int, columns: int) -> Tensor:

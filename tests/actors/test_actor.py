@@ -3,41 +3,38 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from actors import actor as actor_module
 from actors.actor import Actor
 from actors.exploration import epsilon
 from actors.settings import ActorSettings, ExplorationSettings
 from flappy_core.codec import pack
-from flappy_core.messages import ACTION, DISCOUNT, RETURN, Progress, Transitions
-from flappy_core.policy.policy import Layer, Policy
+from flappy_core.messages import Progress, Transitions
+from flappy_core.policy.layers import Layer
+from flappy_core.policy.policy import Policy
 from flappy_games.flappy.engine import FlappyEngine
 from flappy_games.flappy.level import Level
-from flappy_games.settings import GameSettings
-from tests.support import CountingEngine, random_policy, seed
+from tests.support import ACTION, DISCOUNT, RETURN, CountingEngine, a_game, played_on, random_policy, seed, to_table
 
 GREEDY = ExplorationSettings(base=0)
 # Q is the step's number for action 1, and -1 for action 0.
-STEP_VALUES = Policy((Layer.of([[0, 0, -1], [0, 1, 0]]),)).pack()
+STEP_VALUES = Policy.of_layers((Layer.of([[0, 0, -1], [0, 1, 0]]),)).pack()
 
 
 def counted(lengths, steps, messages=1, **settings):
     """Transitions, priorities and reports from an actor on counting games."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(actor_module, "make_engine", lambda *_, **__: CountingEngine(lengths))
-        place = {"index": 0, "actors": 1, "games": len(lengths), "steps": steps, "seed": seed()}
-        actor = Actor(GameSettings(), ActorSettings(**{"discount": 0.5} | settings), GREEDY, **place)
+    place = {"index": 0, "actors": 1, "games": len(lengths), "steps": steps, "seed": seed()}
+    actor = Actor(played_on(CountingEngine(lengths)), ActorSettings(**{"discount": 0.5} | settings), GREEDY, **place)
     reports, payloads = zip(*(actor.play(STEP_VALUES, Progress()) for _ in range(messages)), strict=True)
     sent = [Transitions.unpack(payload) for payload in payloads]
-    return np.concatenate([t.rows for t in sent]), np.concatenate([t.priorities for t in sent]), reports
+    return np.concatenate([to_table(t.rows) for t in sent]), np.concatenate([t.priorities for t in sent]), reports
 
 
 def flappy_actor(index=0, exploration=GREEDY, games=16, steps=200, game=None, **settings):
     place = {"index": index, "actors": 8, "games": games, "steps": steps, "seed": seed(index)}
-    return Actor(GameSettings(**game or {}), ActorSettings(**settings), exploration, **place)
+    return Actor(a_game(**game or {}), ActorSettings(**settings), exploration, **place)
 
 
 def rows_of(actor, policy=None, progress=Progress(), starts=None):  # noqa: B008
-    return Transitions.unpack(actor.play((policy or random_policy()).pack(), progress, starts)[1]).rows
+    return to_table(Transitions.unpack(actor.play((policy or random_policy()).pack(), progress, starts)[1]).rows)
 
 
 @pytest.mark.parametrize("length", [1, 2, 3, 4])

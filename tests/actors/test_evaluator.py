@@ -4,15 +4,16 @@ import pytest
 
 from actors.evaluator import Evaluator
 from actors.settings import EvaluationSettings
-from flappy_core.messages import Questions
-from flappy_core.policy.policy import Layer, Policy
-from flappy_games.scoring import finish, play_games
-from flappy_games.settings import GameSettings
-from tests.support import CountingEngine, random_policy, seed
+from flappy_core.messages import EvaluationRequest
+from flappy_core.policy.layers import Layer
+from flappy_core.policy.policy import Policy
+from flappy_core.progress import finish
+from flappy_games.scoring import play_games
+from tests.support import CountingEngine, a_game, random_policy, seed
 
 
 def test_each_game_counts_once_up_to_its_limit():
-    policy = Policy((Layer.of([[0, 0, 0], [0, 0, 1]]),))
+    policy = Policy.of_layers((Layer.of([[0, 0, 0], [0, 0, 1]]),))
     scores = finish(play_games(policy, CountingEngine([1, 3, 50]), max_score=20, max_steps=None))
     assert scores == {
         "mean": pytest.approx((1 + 6 + 21) / 3),
@@ -28,28 +29,31 @@ def test_each_game_counts_once_up_to_its_limit():
 
 @pytest.mark.parametrize(("needed", "best"), [(1505, 3000), (1506, 32)])
 def test_long_games_stop_once_the_needed_mean_is_out_of_reach(needed, best):
-    policy, engine = Policy((Layer.of([[0, 0, 0], [0, 0, 1]]),)), CountingEngine([10, 10**6], lambda t: 1 + 0 * t)
+    policy, engine = (
+        Policy.of_layers((Layer.of([[0, 0, 0], [0, 0, 1]]),)),
+        CountingEngine([10, 10**6], lambda t: 1 + 0 * t),
+    )
     assert finish(play_games(policy, engine, 3000, None, needed))["max"] == best
 
 
-def examine(policy, pipe_gap, questions):
-    evaluator = Evaluator(GameSettings(pipe_gap=pipe_gap), EvaluationSettings(), seed())
-    exam = evaluator.begin(policy.pack(), questions)
-    while exam is None:
-        exam = evaluator.go_on()
-    return exam
+def evaluated(policy, pipe_gap, request):
+    evaluator = Evaluator(a_game(pipe_gap=pipe_gap), EvaluationSettings(), seed())
+    result = evaluator.begin(policy.pack(), request)
+    while result is None:
+        result = evaluator.go_on()
+    return result
 
 
 def test_short_games_give_a_score_and_whole_ones_decide_the_target(proved_run):
-    short = Questions("rank", cap=200, target=990)
-    easy, hard = (examine(proved_run.policy, gap, short) for gap in (100, 70))
+    short = EvaluationRequest("rank", cap=200, target=990)
+    easy, hard = (evaluated(proved_run.policy, gap, short) for gap in (100, 70))
     assert (easy.scores["mean"], easy.solved) == (200, True)
     assert 0 < hard.scores["mean"] < 200 and not hard.solved
 
 
 def test_every_policy_is_ranked_in_the_same_games_and_reported_in_others(proved_run):
     def scores(purpose, updates):
-        return examine(replace(proved_run.policy, updates=updates), 70, Questions(purpose)).scores
+        return evaluated(replace(proved_run.policy, updates=updates), 70, EvaluationRequest(purpose)).scores
 
     assert scores("rank", 1) == scores("rank", 2) != scores("report", 1)
 
@@ -61,4 +65,4 @@ def test_hard_ranking_games_do_not_keep_a_policy_from_solving(monkeypatch, means
         return {"mean": means.pop(0), "std": 10, "episodes": 100}
 
     monkeypatch.setattr("actors.evaluator.play_games", scripted)
-    assert (examine(random_policy(), 100, Questions("rank", target=10)).solved, means) == (solved, [])
+    assert (evaluated(random_policy(), 100, EvaluationRequest("rank", target=10)).solved, means) == (solved, [])

@@ -4,9 +4,7 @@ import pytest
 import ray
 from ray.cluster_utils import Cluster
 
-from distributed.options.resolve import resolve
 from distributed.runtimes.on_ray.hosts import Learner
-from distributed.runtimes.roles import Role
 from flappy_core.errors import FlappyError
 from tests.support import LAUNCH, TINY, flags, run, summary_of, wait_until
 
@@ -85,6 +83,6 @@ def test_a_run_joins_no_cluster_unless_told_to(cluster):
 
 def test_a_role_refuses_to_run_other_code(cluster):
     ray.init(address=cluster.address)
-    host = ray.remote(Learner).remote(Role("learner", 0, 0, resolve({}), None))
+    host = ray.remote(Learner).remote("learner")
     with pytest.raises(FlappyError, match="would run other code"):
-        ray.get(host.start.remote("0123456789ab"))
+        ray.get(host.start.remote(b"", "0123456789ab", None))

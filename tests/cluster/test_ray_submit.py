@@ -14,7 +14,7 @@ import pytest
 import yaml
 
 from flappy_core.policy.policy import load_policy
-from tests.support import ROOT, run
+from tests.support import ROOT, run, summary_of
 
 pytestmark = pytest.mark.cluster
 
@@ -47,8 +47,26 @@ ray job submit --address http://127.0.0.1:8265 --working-dir . -- \\
   python train.py --actors 2 --until budget --max-updates 100 > ../job-output
 curl --silent --output /dev/null --write-out '%{{http_code}}' http://127.0.0.1:8265/api/jobs/ > ../without-token
 ss --listening --tcp --numeric --no-header 'sport = 8265' > ../dashboard-socket
+# The user's modules are on the head alone. Each worker gets them from the driver.
+ray rsync-up cluster.yaml ../own/ '~/own/'
+ray exec cluster.yaml 'cd ~/own && flappy train --env CartPole-v1 --wrapper short:Short --encoder encoder:Encoder \\
+  --loss munchausen:munchausen --actors 4 --max-updates 100 --run-dir first && python again.py'
 ray submit cluster.yaml train.py -- --actors 50 > ../too-many 2>&1 || true
 """
+
+
+OWN = {
+    "steps.py": "LIMIT = 5",
+    "short.py": "import gymnasium, steps\ndef Short(env): return gymnasium.wrappers.TimeLimit(env, steps.LIMIT)",
+    "again.py": """
+import flappy_apex, gymnasium, steps
+class Shorter(gymnasium.wrappers.TimeLimit):
+    def __init__(self, env):
+        super().__init__(env, steps.LIMIT - 1)
+own = {"wrappers": [Shorter], "callback": lambda row: row["updates"]}
+flappy_apex.train(init_from="first", actors=4, run_dir="second", **own)
+""",
+}
 
 
 def make_home(home, address):
@@ -84,6 +102,9 @@ def test_ray_submit_trains_on_both_nodes(folder):
     config["auth"] = {"ssh_user": "root", "ssh_private_key": str(folder / "key")}
     (folder / "checkout/cluster.yaml").write_text(yaml.dump(config))
     (folder / "laptop").mkdir()
+    shutil.copytree(ROOT / "examples", folder / "own")
+    for name, text in OWN.items():
+        (folder / "own" / name).write_text(text)
 
     namespaces = ["unshare", "--net", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc"]
     session = [ROOT / "tests/cluster/two_nodes.sh", folder, "bash", "-c", SESSION.format(bring_home=bring_home)]
@@ -108,6 +129,10 @@ def test_ray_submit_trains_on_both_nodes(folder):
     assert "# edited" not in (folder / WORKER / "flappy-apex/actors/actor.py").read_text()
     job = Path(re.search(r"Training .* into (.*)", (folder / "job-output").read_text())[1])
     assert job.parent == folder / HEAD / "runs" and json.loads((job / "summary.json").read_text())["updates"] == 100
+    for name, ending in (("first", ("budget", 5)), ("second", ("stopped", 4))):
+        own = summary_of(folder / HEAD / "own" / name)
+        assert (own["outcome"], own["best_score"], own["restarts"]) == (*ending, 0)
+        assert WORKER in {worker["node"] for role, worker in own["workers"].items() if role.startswith("actor")}
     assert (folder / "without-token").read_text() == "401"
     assert (folder / "dashboard-socket").read_text().split()[3] == "127.0.0.1:8265"
     assert "50 actors need 50 CPUs, and the cluster has at most 4" in (folder / "too-many").read_text()

@@ -4,7 +4,8 @@ import random
 from collections import deque
 
 from distributed import training
-from distributed.runtimes.runtime import Reply, SerialRuntime
+from distributed.runtimes.runtime import Reply
+from distributed.runtimes.serial import SerialRuntime
 
 
 class Shuffled(SerialRuntime):

@@ -13,6 +13,7 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 from distributed.monitoring.display import closing_lines
+from distributed.options.resolve import resolve
 from flappy_apex import InputError, cli
 from flappy_apex.evaluation import game_of
 from flappy_apex.reports import charts
@@ -22,11 +23,9 @@ from flappy_apex.sweeps.plan import Sweep
 from flappy_apex.sweeps.trial import run_trial
 from flappy_apex.watching import film
 from flappy_core.storage.run_folder import RunFolder
-from flappy_games.catalog import make_engine
 from flappy_games.flappy.level import Course, Level
 from flappy_games.rendering import AGENT, PERSON, pixels
-from flappy_games.settings import GameSettings
-from tests.support import FLAPPY, TINY, environment, run, seed
+from tests.support import FLAPPY, TINY, a_game, environment, run, seed
 
 
 def command(*arguments):
@@ -49,6 +48,7 @@ def centre_of(picture, colour):
         {"env": "bars", "bars_view": "grid", "network.convolutions": [4, 8], "network.split_streams": True},
         {"env": "CartPole-v1", "network.atoms": 5, "network.dueling": "none"},
         {"env": "FrozenLake-v1"},
+        {"env": "Blackjack-v1", "network.layer_norm": True, "network.dueling": "max"},
     ],
     ids=str,
 )
@@ -56,14 +56,15 @@ def test_onnxruntime_picks_the_same_actions_on_100_000_played_states(tiny, chang
     finished = tiny(changes)
     command("export", finished.path)
     policy, rng, states = finished.policy, np.random.default_rng(0), []
-    engine = make_engine(game_of(policy, {}), 200, seed())
+    engine = game_of(policy, {}).engine(200, seed())
     for _ in range(500):
         states.append(engine.observations.copy())
         step = engine.step(np.where(rng.random(200) < 0.2, rng.integers(policy.actions, size=200), policy(states[-1])))
-        if (over := step.crashed if step.timed_out is None else step.crashed | step.timed_out).any():
+        if (over := step.terminated if step.truncated is None else step.terminated | step.truncated).any():
             engine.reset(over)
     states = np.concatenate(states)
-    actions, values = onnxruntime.InferenceSession(finished.path / "policy.onnx").run(None, {"observation": states})
+    inputs = {"observation": np.float32(states).reshape(len(states), -1)}
+    actions, values = onnxruntime.InferenceSession(finished.path / "policy.onnx").run(None, inputs)
     np.testing.assert_allclose(values.T, policy.values(states), atol=1e-4, rtol=1e-4)
     clear = np.ptp(np.sort(values)[:, -2:], axis=1) > 1e-5
     assert clear.mean() > 0.99 and (actions == policy(states))[clear].all()
@@ -93,7 +94,7 @@ def test_a_window_without_a_display_says_what_to_do(proved_run):
 
 
 def test_a_person_flies_their_own_bird_through_the_same_pipes(proved_run):
-    frames = film(proved_run.policy, GameSettings(), seed=0, with_person=True, course=Course(Level(), [100], 0))
+    frames = film(proved_run.policy, a_game(), seed=0, with_person=True, course=Course(Level(), [100], 0))
     next(frames)
     waiting = [pixels(frames.send(False)) for _ in range(2)]
     assert (waiting[0] == waiting[1]).all()
@@ -200,7 +201,7 @@ def test_a_tilde_is_the_home_folder(proved_run, tmp_path, monkeypatch):
 @pytest.mark.parametrize(("score", "shown"), [(0.95861, "0.9586"), (1000, "1,000.0"), (-13, "-13"), (2e-5, "2e-05")])
 def test_scores_keep_their_significant_digits(proved_run, score, shown):
     summary = proved_run.summary | {"final_evaluation": proved_run.summary["final_evaluation"] | {"mean": score}}
-    assert closing_lines(summary, "run")[1].startswith(f"Score: {shown} (")
+    assert closing_lines(summary, "run", resolve({}))[1].startswith(f"Score: {shown} (")
 
 
 def test_runs_that_differ_only_by_seed_are_grouped(tiny):

@@ -4,6 +4,8 @@ import json
 import os
 import shlex
 import sys
+from contextlib import nullcontext
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -86,3 +88,47 @@ def test_rays_processes_import_nothing_from_the_current_folder(tmp_path):
         (tmp_path / f"{name}.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
     flappy("train", *flags(TINY | {"serial": False, "actors": 1, "shards": 1}), "--run-dir", "run")
     assert summary_of("run")["updates"] == 40 and not Path("ran").exists()
+
+
+OWN = """
+import torch
+from examples.munchausen import munchausen
+open("ran", "w").close()
+def wrap(env): return env
+def encoder(space): return torch.nn.Flatten()
+"""
+NAMED = {"wrappers": ["own:wrap"], "encoder": "own:encoder", "loss": "own:munchausen"}
+
+
+def test_wrappers_encoders_and_losses_follow_the_same_rule(monkeypatch, tmp_path):
+    Path("own.py").write_text(OWN)
+    monkeypatch.syspath_prepend(tmp_path)
+    flappy_apex.train(env="CartPole-v1", run_dir="run", quiet=True, **TINY | NAMED)
+    del sys.modules["own"]
+    os.remove("ran")
+    for command, needed in {
+        "evaluate run": "--wrapper own:wrap",
+        "train --resume run": "--wrapper own:wrap --encoder own:encoder --loss own:munchausen",
+        "train --resume run --wrapper own:wrap --encoder own:encoder": "--loss own:munchausen",
+        "train --config run/config.yaml --loss none": "--wrapper own:wrap --encoder own:encoder",
+        "train --init-from run": "--wrapper own:wrap --encoder own:encoder",
+    }.items():
+        assert flappy(*command.split(), status=2, user=hash(command)).stderr.endswith(f"flappy {command} {needed}\n")
+        assert not Path("ran").exists()
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "another"))
+    with pytest.raises(flappy_apex.InputError, match="pass wrappers="):
+        flappy_apex.evaluate("run")
+    flappy_apex.evaluate("run", wrappers="own:wrap")
+    assert flappy_apex.evaluate("run").episodes == 100 and Path("ran").exists()
+    del sys.modules["own"]
+
+
+@pytest.mark.parametrize(
+    ("wrapper", "runs"),
+    [("gymnasium.wrappers:RecordEpisodeStatistics", True), ("builtins:print", False), ("pytest:main", False)],
+)
+def test_a_stored_file_cannot_pick_a_function_from_an_installed_package(tiny, wrapper, runs):
+    policy = tiny(env="CartPole-v1").policy
+    policy = replace(policy, game=policy.game | {"wrappers": [wrapper]})
+    with nullcontext() if runs else pytest.raises(flappy_apex.InputError, match="If you trust that code"):
+        assert flappy_apex.evaluate(policy, 3).episodes == 3

@@ -1,4 +1,3 @@
-import json
 import pickle
 import tracemalloc
 
@@ -9,25 +8,23 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
-from flappy_core.codec import pack, unpack
+from flappy_core.codec import DTYPES, pack, unpack
 from flappy_core.errors import InputError
 from flappy_core.messages import Priorities, Sample, Transitions
 from flappy_core.policy.policy import POLICY_FORMAT, Policy, load_policy
 from flappy_core.storage.checkpoints import CHECKPOINT_FORMAT, CheckpointWriter, read_checkpoint
 from flappy_core.storage.files import Format
-from tests.support import ROOT, random_policy
+from tests.support import random_policy
 
-any_array = arrays.arrays(
-    st.sampled_from(["?", "i4", "i8", "u8", "f4", "f8"]), arrays.array_shapes(min_dims=0, min_side=0)
-)
+any_array = arrays.arrays(st.sampled_from(sorted(DTYPES)), arrays.array_shapes(min_dims=0, min_side=0))
 any_value = st.recursive(
     st.none() | st.integers() | st.floats() | st.text(max_size=5) | st.binary(max_size=5) | any_array,
     lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(max_size=5), inner, max_size=3),
     max_leaves=6,
 )
 MESSAGES = [
-    Transitions(np.ones((2, 5), np.float32), np.ones(2, np.float32)),
-    Sample(3, np.ones((1, 2), np.int64), np.ones((1, 2), np.float32), np.ones((1, 2, 5), np.float32)),
+    Transitions(np.ones((2, 5), np.uint8), np.ones(2, np.float32)),
+    Sample(3, np.ones((1, 2), np.int64), np.ones((1, 2), np.float32), np.ones((1, 2, 5), np.uint8)),
     Priorities(3, np.arange(2), np.ones(2, np.float32)),
 ]
 
@@ -73,7 +70,7 @@ def test_a_policy_with_any_field_replaced_is_refused_or_usable(name, value):
         policy = Policy.unpack(pack(unpack(random_policy().pack()) | {name: value}))
     except InputError:
         return
-    assert policy(np.zeros(policy.layers[0].inputs)) in range(policy.actions)
+    assert policy(np.zeros(policy.spec.size)) in range(policy.actions)
 
 
 @given(st.data())
@@ -131,12 +128,6 @@ def test_a_pickle_is_not_run(tmp_path):
 
 
 def test_a_newer_format_says_to_upgrade(tmp_path):
-    Format("policy", 2).write(tmp_path / "p", b"")
-    with pytest.raises(InputError, match=r"format 2.*Upgrade"):
+    Format("policy", 3).write(tmp_path / "p", b"")
+    with pytest.raises(InputError, match=r"format 3.*Upgrade"):
         load_policy(tmp_path / "p")
-
-
-def test_a_stored_policy_of_format_1_still_gives_its_actions():
-    folder = ROOT / "tests/data/format-1"
-    expected = json.loads((folder / "actions.json").read_text())
-    assert load_policy(folder)(np.array(expected["observations"])).tolist() == expected["actions"]

@@ -13,14 +13,15 @@ import numpy as np
 from flappy_games.flappy.engine import FlappyEngine, _step
 from flappy_games.flappy.level import Level
 from flappy_games.flappy.proof.check import check
-from flappy_games.scoring import finish
-from flappy_core.policy.policy import Layer, Policy
+from flappy_core.progress import finish
+from flappy_core.policy.layers import Layer
+from flappy_core.policy.policy import Policy
 
 level = Level(200, 400, 251)
 engine = FlappyEngine(level, 1, np.random.SeedSequence(0))
 distance = float(engine.observations[0, 2])
 engine.step(np.zeros(1, np.int64))
-policy = Policy((Layer.of([[1, 1, 0, 0, -1, 0, 0, 0, 30.25]]), Layer.of([[0, 0], [1, 0]])))
+policy = Policy.of_layers((Layer.of([[1, 1, 0, 0, -1, 0, 0, 0, 30.25]]), Layer.of([[0, 0], [1, 0]])))
 verdict = finish(check(policy, level, 10**9)).verdict
 print(json.dumps([distance - float(engine.observations[0, 2]), verdict, bool(_step.stats.cache_hits)]))
 """

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from flappy_core.errors import InputError
-from flappy_core.policy.policy import Layer, Policy
+from flappy_core.policy.layers import Layer
+from flappy_core.policy.policy import Policy
 from flappy_games.flappy.level import OBSERVATION_NAMES
 from tests.support import random_policy, run
 
@@ -19,7 +20,7 @@ def test_values_equal_plain_numpy_at_every_batch_size(count):
     x = observations = np.float32(rng.normal(size=(count, 3)))
     for layer in layers:
         x = np.clip(x @ layer.matrix[:, :-1].T + layer.matrix[:, -1], layer.low, layer.high)
-    policy = Policy(tuple(layers))
+    policy = Policy.of_layers(layers)
     np.testing.assert_allclose(policy.values(observations).T, x, atol=1e-4)
     assert (policy.values(observations[:1]) == policy.values(observations)[:, :1]).all()
 

@@ -3,15 +3,13 @@ import pytest
 
 from benchmarks.bars_ceiling import best_scores, courses, stable_scores
 from flappy_games.bars import engine as bars
-from flappy_games.catalog import make_engine
-from flappy_games.settings import GameSettings
 from tests.flappy_games.flappy.recordings import read
-from tests.support import SHARED, needs_shared, seed
+from tests.support import SHARED, a_game, needs_shared, seed
 
 
 def engine_with(*standing, height=10, velocity=0, **game):
     """One game that holds these (age, size, on floor) bars and draws no others."""
-    engine = make_engine(GameSettings(env="bars", bar_probability=1e-300, **game), 1, seed())
+    engine = a_game(env="bars", bar_probability=1e-300, **game).engine(1, seed())
     engine.state[0] = height, velocity, 1, 0
     add(engine, standing)
     return engine
@@ -40,7 +38,7 @@ def test_replays_the_recordings_of_the_original():
             if episode["precision"] == "2dp" and np.isclose(edges, engine.observations[0, 1]).any():
                 undecidable += 1  # the bird is level with an edge that was rounded
             else:
-                assert (step.rewards[0], step.crashed[0]) == (recorded["reward"], recorded["done"])
+                assert (step.rewards[0], step.terminated[0]) == (recorded["reward"], recorded["done"])
             if not recorded["done"]:
                 (_, y, velocity), shown = recorded["observation"]
                 assert engine.observations[0, [1, 3]] == pytest.approx([y, velocity], abs=1e-6)

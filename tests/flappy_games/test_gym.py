@@ -10,13 +10,10 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
 import flappy_apex
 from flappy_core.errors import InputError
-from flappy_core.messages import DISCOUNT, RETURN
-from flappy_core.policy.policy import Layer, Policy
-from flappy_games.catalog import make_engine, make_task
-from flappy_games.gym.engine import register_factory
-from flappy_games.settings import GameSettings
+from flappy_core.policy.layers import Layer
+from flappy_core.policy.policy import Policy
 from tests.actors.test_actor import flappy_actor, rows_of
-from tests.support import FLAPPY, run, seed, starts_ray, summary_of
+from tests.support import DISCOUNT, FLAPPY, RETURN, a_game, run, seed, starts_ray, summary_of
 
 
 class Counter(gymnasium.Env):
@@ -70,7 +67,7 @@ def test_every_autoreset_mode_gives_the_same_transitions(mode, frames):
     gymnasium.registry.pop("Counter-v0", None)
     gymnasium.register("Counter-v0", Counter, vector_entry_point=mode and native)
     actor = flappy_actor(games=1, steps=16, game={"env": "Counter-v0", "frame_stack": frames}, n_step=2, discount=0.5)
-    rows = rows_of(actor, Policy((Layer.of(np.zeros((2, 2 * frames + 1))),)))[:6]
+    rows = rows_of(actor, Policy.of_layers((Layer.of(np.zeros((2, 2 * frames + 1))),)))[:6]
     now, later = rows[:, 2 * frames - 2 : 2 * frames], rows[:, 4 * frames - 2 : 4 * frames]
     assert now.tolist() == [[0, 0], [0, 1], [0, 2], [1, 0], [1, 1], [2, 0]]
     assert later.tolist() == [[0, 2], [0, 3], [0, 3], [1, 2], [1, 2], [2, 2]]
@@ -80,20 +77,21 @@ def test_every_autoreset_mode_gives_the_same_transitions(mode, frames):
 
 
 def test_the_native_vector_form_is_used_and_games_differ():
-    engine = make_engine(GameSettings(env="CartPole-v1"), 4, seed())
+    engine = a_game(env="CartPole-v1").engine(4, seed())
     assert type(engine.envs).__name__ == "CartPoleVectorEnv"
-    first, second = (make_engine(GameSettings(env="Acrobot-v1"), 4, seed(n)).observations for n in (0, 1))
+    first, second = (a_game(env="Acrobot-v1").engine(4, seed(n)).observations for n in (0, 1))
     assert len({*first[:, 1], *second[:, 1]}) == 8
 
 
 def test_observations_are_scaled():
-    game = GameSettings(env="MountainCar-v0")  # its velocity is a hundred times smaller than its position
-    features = Policy(make_task(game).fixed).values(np.float32([[-1.2, -0.07], [0.6, 0.07]]))
-    assert np.ptp(features, axis=1) == pytest.approx([16, 16], rel=0.2)
+    task = a_game(env="MountainCar-v0").task()  # its velocity is a hundred times smaller than its position
+    features = task.features(task.spec, np.float32([[-1.2, -0.07], [0.6, 0.07]]))
+    assert np.ptp(features, axis=0) == pytest.approx([16, 16], rel=0.2)
 
 
 def test_discrete_observations_become_one_hot():
-    features = Policy(make_task(GameSettings(env="Blackjack-v1")).fixed).values(np.float32([[31, 0, 1]]))
+    task = a_game(env="Blackjack-v1").task()
+    features = task.features(task.spec, np.array([[31, 0, 1]]))
     assert np.flatnonzero(features).tolist() == [31, 32, 44] and features.sum() == 3
 
 
@@ -102,14 +100,13 @@ def test_discrete_observations_become_one_hot():
     [
         ({"actions": spaces.Box(0, 1)}, "Box actions"),
         ({"actions": spaces.MultiDiscrete([2, 2])}, "MultiDiscrete actions"),
-        ({"observations": spaces.Box(0, 1, (8, 8))}, r"Box observations of shape \(8, 8\)"),
-        ({"observations": spaces.Dict({"a": spaces.Discrete(2)})}, "Dict observations"),
+        ({"observations": spaces.Dict({"a": spaces.Tuple([spaces.Text(5)])})}, r"Text\(.* at a\.0"),
         ({"colour": 1}, "unexpected keyword argument 'colour'"),
     ],
 )
 def test_an_unsupported_environment_is_refused_by_name(options, complaint):
     with pytest.raises(InputError, match=complaint):
-        make_task(GameSettings(env=register_factory(lambda: Counter(**options))))
+        a_game(env=lambda: Counter(**options)).task()
 
 
 def test_an_unknown_id_gets_the_nearest():
@@ -134,7 +131,6 @@ def test_a_factory_with_offset_spaces_is_learned_and_resumed():
     finished = flappy_apex.train(resume=first, target_score=4, max_updates=5000, **options)
     assert finished.outcome == "solved"
     assert [finished.policy(cell) for cell in range(10, 14)] == [6, 5, 6, 5]
-    del gymnasium.registry["factory/corridor"]
     with pytest.raises(InputError, match="Pass that function"):
         flappy_apex.evaluate(finished)
     assert flappy_apex.evaluate(finished, env=corridor).mean == 4

@@ -6,10 +6,9 @@ import torch
 
 import flappy_apex
 from flappy_core.messages import Priorities, Progress
-from learner import cuda_graph as stepping
-from learner.learner import Learner
+from learner import cuda_graph as cuda_graph
 from learner.update import Update
-from tests.learner.test_learner import NETWORKS, make, random_sample, tensors
+from tests.learner.test_learner import COMPILED, NETWORKS, make, random_sample, tensors
 from tests.support import saved_tensors
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
@@ -18,17 +17,19 @@ pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a C
 @pytest.mark.parametrize("network", NETWORKS)
 @pytest.mark.parametrize("settings", [{}, {"double": False, "amsgrad": True, "weight_decay": 0.1, "cuda_graph": False}])
 def test_a_gpu_gives_the_cpus_errors_and_a_state_that_the_cpu_takes(network, settings, monkeypatch):
-    def same_noise(self, count):
-        return torch.tensor(self._rng.standard_normal((count, 2, self._layout.size), np.float32), device=self.device)
+    def same_noise(size, device, draw=torch.randn):
+        return draw(size).to(device)
 
-    monkeypatch.setattr(Learner, "_draw_noise", same_noise)
+    monkeypatch.setattr(torch, "randn", same_noise)
     on_gpu, on_cpu = (make(network=network, device=name, learning_rate=1e-3, **settings) for name in ("cuda", "cpu"))
     for number, batches in enumerate((4, 19, 1)):
         sample = random_sample(batches, number=number).pack()
         ours, theirs = (learner.train(batches, Progress(), sample) for learner in (on_gpu, on_cpu))
         np.testing.assert_allclose(*(Priorities.unpack(one[2]).priorities for one in (ours, theirs)), atol=5e-3)
         assert (ours[0].device, ours[0].notices) == (torch.cuda.get_device_name(), ())
-    assert isinstance(on_gpu._stepper, stepping.Replayed) == settings.get("cuda_graph", True)
+    assert isinstance(on_gpu._stepper, cuda_graph.Replayed) == (
+        network in COMPILED and settings.get("cuda_graph", True)
+    )
     on_cpu.set_state(on_gpu.get_state())
     assert on_cpu.get_state() == on_gpu.get_state()
 

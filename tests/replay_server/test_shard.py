@@ -1,26 +1,32 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
 from flappy_core.messages import Priorities, Sample, Transitions
+from flappy_core.spec import ObservationSpec
 from replay_server.sampling import deal, split_batch
 from replay_server.shard import Shard
 from tests.support import seed
+
+SPEC = ObservationSpec.vector(1)
 
 
 def message(priorities, first=0):
     """Each row holds its own number."""
     rows = np.repeat(np.arange(first, first + len(priorities), dtype=np.float32)[:, None], 5, axis=1)
-    return Transitions(rows, np.float32(priorities)).pack()
+    return Transitions(rows.view(np.uint8), np.float32(priorities)).pack()
 
 
 def shard_of(priorities, alpha=1.0, capacity=100, first=0, incarnation=0):
-    shard = Shard(capacity, 5, alpha, incarnation, seed(first))
+    shard = Shard(capacity, SPEC, alpha, incarnation, seed(first))
     shard.insert(message(priorities, first))
     return shard
 
 
 def draw(shard, batches=200, rows=200, share=1.0):
-    return Sample.unpack(shard.sample(batches, rows, share)[1])
+    sample = Sample.unpack(shard.sample(batches, rows, share)[1])
+    return SimpleNamespace(**vars(sample) | {"rows": sample.rows.view(np.float32)})
 
 
 def frequencies(shard, size):
@@ -90,7 +96,7 @@ def test_the_ring_keeps_the_newest_under_their_keys(alpha):
 
 
 def test_nothing_stored_shares_memory_with_the_message():
-    data, shard = bytearray(message([1, 1], first=3)), Shard(9, 5, 1.0, 0, seed())
+    data, shard = bytearray(message([1, 1], first=3)), Shard(9, SPEC, 1.0, 0, seed())
     shard.insert(data)
     data[:] = bytes(len(data))
     assert set(draw(shard).rows.ravel()) == {3, 4}
@@ -114,7 +120,7 @@ def test_unequal_shards_act_as_one_buffer():
 
 
 def test_an_export_restores_the_same_draws():
-    shard, copy = shard_of(np.arange(13), 0.6, capacity=8, incarnation=2), Shard(8, 5, 0.6, 9, seed(5))
+    shard, copy = shard_of(np.arange(13), 0.6, capacity=8, incarnation=2), Shard(8, SPEC, 0.6, 9, seed(5))
     copy.set_state(shard.get_state()[1])
     for span in ((0, 7), (7, 99)):
         copy.restore(shard.export(*span))
@@ -122,7 +128,7 @@ def test_an_export_restores_the_same_draws():
 
 
 def test_dealing_loses_and_repeats_nothing():
-    shards = [Shard(10, 5, 1.0, 0, seed()) for _ in range(3)]
+    shards = [Shard(10, SPEC, 1.0, 0, seed()) for _ in range(3)]
     for shard, share in zip(shards, deal(shard_of(np.ones(10)).export(0, 10), 3), strict=True):
         shard.restore(share)
     assert sorted(n for shard in shards for n in set(draw(shard).rows[..., 0].ravel())) == list(range(10))

@@ -7,15 +7,15 @@ import socket
 import sys
 import tempfile
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, chdir, contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from distributed.options.settings import Settings
 from distributed.plan import Plan, in_ray_session
-from distributed.precompile import compile_once_here
-from distributed.runtimes.on_ray.shipping import modules_to_ship
+from distributed.precompile import one_of_each, precompile_once_here
+from distributed.runtimes.on_ray.shipping import paths_to_ship
 from distributed.runtimes.runtime import Runtime
 from flappy_core.errors import InputError
 from flappy_core.silence import silence
@@ -40,9 +40,9 @@ class Session(NamedTuple):
 def open_ray(plan: Plan, owns_process: bool, notify: Callable[[str], None]) -> tuple[Runtime, Settings]:
     """The runtime, and the settings with the number of actors filled in."""
     if plan.address is None:
-        compile_once_here(plan.settings, plan.task)  # so that every worker finds the kernels in the cache
+        precompile_once_here(one_of_each(plan))  # so that every worker finds the kernels in the cache
     with ExitStack() as cleanup:
-        session = connect(cleanup, plan.address, plan.settings.env, owns_process)
+        session = connect(cleanup, plan.address, plan.modules, owns_process)
 
         from distributed.runtimes.on_ray.placement import place
         from distributed.runtimes.on_ray.ray_runtime import RayRuntime
@@ -51,8 +51,8 @@ def open_ray(plan: Plan, owns_process: bool, notify: Callable[[str], None]) -> t
         return RayRuntime(placement, plan.folder.path.name, session.dashboard, cleanup.pop_all()), placement.settings
 
 
-def connect(cleanup: ExitStack, address: str | None, env: str, owns_process: bool) -> Session:
-    """Leaves in `cleanup` whatever undoes it."""
+def connect(cleanup: ExitStack, address: str | None, modules: Collection[str], owns_process: bool) -> Session:
+    """Leaves in `cleanup` whatever undoes it. `modules` are those that define the user's code."""
     if in_ray_session():
         import ray
 
@@ -61,7 +61,7 @@ def connect(cleanup: ExitStack, address: str | None, env: str, owns_process: boo
     cleanup.enter_context(environment(**_QUIET, **({} if address else _LOCAL)))
     scratch = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="flappy-", ignore_cleanup_errors=True)))
     if address:
-        return Session(False, _join(cleanup, address, env, scratch))
+        return Session(False, _join(cleanup, address, modules, scratch))
     return Session(True, _start_local(cleanup, owns_process, scratch))
 
 
@@ -125,7 +125,7 @@ def _stand_in_home(home: Path) -> Iterator[None]:
         yield
 
 
-def _join(cleanup: ExitStack, address: str, env: str, scratch: Path) -> str | None:
+def _join(cleanup: ExitStack, address: str, modules: Collection[str], scratch: Path) -> str | None:
     if "://" in address:
         raise InputError(
             f"address ({address}) must be auto or HOST:PORT. From outside a cluster, use `ray job submit`."
@@ -139,9 +139,9 @@ def _join(cleanup: ExitStack, address: str, env: str, scratch: Path) -> str | No
     import ray
 
     cleanup.callback(ray.shutdown)
-    modules = modules_to_ship(env)
+    paths = paths_to_ship(modules)
     try:
         with silence(), _out_of_the_current_folder(scratch):
-            return _init(address=address, runtime_env={"py_modules": modules})
+            return _init(address=address, runtime_env={"py_modules": paths})
     except (ConnectionError, RuntimeError, ValueError, ray.exceptions.RayError) as error:
         raise InputError(f"cannot join the Ray cluster at {address}: {' '.join(str(error).split())}") from None

@@ -2,37 +2,44 @@
 
 import gc
 import os
+import pickle
+import sys
 from typing import Any
 
 import ray
 from threadpoolctl import threadpool_limits
 
-from distributed.precompile import compile_kernels, compile_once_here
+from distributed.precompile import precompile, precompile_once_here
 from distributed.runtimes.on_ray.shipping import settle_in
 from distributed.runtimes.roles import Role
-from distributed.runtimes.runtime import invoke
+from flappy_core.user_code import blamed_on
 
 
 class Host:
-    def __init__(self, role: Role) -> None:
-        self._plan = role
+    def __init__(self, label: str) -> None:
+        self._label = label
 
     def __repr__(self) -> str:
-        return self._plan.label
+        return self._label
 
-    def start(self, code: str, on_cluster: bool = False) -> dict[str, Any]:
-        """Apart from the constructor, so that a role that cannot be built reports why."""
+    def start(self, pickled_role: bytes, code: str, drivers_path: list[str] | None) -> dict[str, Any]:
+        """Apart from the constructor, so that a role that cannot be built reports why.
+
+        On the driver's own machine, the user's modules are found where the driver finds them.
+        """
         node = ray.util.get_node_ip_address()
-        settle_in(f"{self._plan.name} on {node}", code)
-        if on_cluster and self._plan.kind != "learner":
-            compile_once_here(self._plan.settings, self._plan.task)
-        if self._plan.kind == "evaluator" and self._plan.settings.until == "budget":
-            os.nice(5)  # where cores are short, the learner comes first, unless the run is waiting for a verdict
+        who = f"{self._label.split()[0]} on {node}"
+        settle_in(who, code)
+        sys.path += [folder for folder in drivers_path or () if folder not in sys.path]
         gc.disable()  # collecting takes a fifth of the time of the imports
-        self._role = self._plan.build()
-        compile_kernels(
-            self._plan.settings, self._plan.task, [self._plan.kind]
-        )  # or its first call would hold up the rest
+        with blamed_on(f"{who} cannot load your code"):
+            role: Role = pickle.loads(pickled_role)
+        if drivers_path is None:
+            precompile_once_here([role])
+        if role.kind == "evaluator" and role.settings.until == "budget":
+            os.nice(5)  # where cores are short, the learner comes first, unless the run is waiting for a verdict
+        self._role = role.build()
+        precompile([role])  # or its first call would hold up the rest
         gc.freeze()
         gc.enable()
         threadpool_limits(1, "blas")
@@ -48,8 +55,9 @@ class Host:
             print(line, flush=True)
 
     def call(self, method: str, *arguments: Any) -> Any:
-        answer = invoke(self._role, method, arguments)
-        return answer if len(answer) > 1 else answer[0]
+        """Ray makes an object of each part of a tuple, and the driver opens only the first."""
+        result = getattr(self._role, method)(*arguments)
+        return (None, result) if isinstance(result, bytes) else result
 
 
 # The dashboard lists actors by class.

@@ -1,10 +1,11 @@
 """Runs each role as a named Ray actor. Payloads stay in Ray's object store and go from role to role by reference."""
 
 import secrets
+import sys
 import time
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from contextlib import ExitStack, suppress
-from typing import Any
+from typing import Any, NamedTuple, get_args, get_origin
 
 import ray
 from ray.exceptions import GetTimeoutError, ObjectLostError, RayError, RayTaskError, RuntimeEnvSetupError
@@ -15,10 +16,28 @@ from distributed.runtimes.on_ray.hosts import HOSTS
 from distributed.runtimes.on_ray.placement import Placement
 from distributed.runtimes.on_ray.shipping import fingerprint
 from distributed.runtimes.roles import Role
-from distributed.runtimes.runtime import Payload, PayloadLostError, Reply, RoleDiedError, Runtime
+from distributed.runtimes.runtime import PayloadLostError, Reply, RoleDiedError, Runtime
+from flappy_core.roles import Payload
+from flappy_core.user_code import blamed_on
 
 _SHOW_SECONDS = 2.0
 _FEW_CALLS = 16
+
+
+class _Pending(NamedTuple):
+    role: str
+    payloads: list[Payload]
+    bare: bool
+    """Whether the method gives a payload alone, so that its report is empty."""
+
+
+def payload_count(method: Callable[..., Any], arguments: int) -> int:
+    """Ray has to know it before the call. A method that takes any number of payloads gives one more for each."""
+    returned = method.__annotations__["return"]
+    parts = get_args(returned) if get_origin(returned) is tuple else (returned,)
+    if get_origin(parts[-1]) is tuple:
+        return parts.count(Payload) + arguments + 1 - method.__code__.co_argcount
+    return parts.count(Payload)
 
 
 class RayRuntime(Runtime):
@@ -29,24 +48,29 @@ class RayRuntime(Runtime):
         self.parallelism, self.elastic, self.dashboard = placement.parallelism, not placement.local, dashboard
         self._classes: dict[str, Any] = {kind: ray.remote(host) for kind, host in HOSTS.items()}
         self._handles: dict[str, Any] = {}
-        self._pending: dict[Any, tuple[str, list[Payload]]] = {}
+        self._pending: dict[Any, _Pending] = {}
 
     def start(self, role: Role) -> Hashable:
+        with blamed_on(f"cannot send {role.name} its part of your code"):
+            pickled = ray.cloudpickle.dumps(role)
         if role.name in self._handles:
             ray.kill(self._handles.pop(role.name))
-            self._pending = {ref: call for ref, call in self._pending.items() if call[0] != role.name}
+            self._pending = {ref: call for ref, call in self._pending.items() if call.role != role.name}
         # Ray's own restarts are off: they bring a role back without its state, and its retries run a call twice.
         # Task events are off too, since hundreds of calls a second would fill the dashboard's memory.
         options = {"name": role.name, "namespace": self._namespace, "max_restarts": 0, "enable_task_events": False}
-        handle = self._classes[role.kind].options(**options, **self._placement.options(role)).remote(role)
+        handle = self._classes[role.kind].options(**options, **self._placement.options(role)).remote(role.label)
         self._handles[role.name] = handle
-        self._pending[ticket := handle.start.remote(self._code, self.elastic)] = role.name, []
+        ticket = handle.start.remote(pickled, self._code, None if self.elastic else sys.path)
+        self._pending[ticket] = _Pending(role.name, [], bare=False)
         return ticket
 
-    def call(self, name: str, method: str, arguments: Sequence[Any], payloads: int) -> Hashable:
-        refs = self._handles[name].call.options(name=method, num_returns=1 + payloads).remote(method, *arguments)
+    def call(self, name: str, method: Callable[..., Any], arguments: Sequence[Any]) -> Hashable:
+        payloads = payload_count(method, len(arguments))
+        remote = self._handles[name].call.options(name=method.__name__, num_returns=1 + payloads)
+        refs = remote.remote(method.__name__, *arguments)
         ticket, *outputs = refs if payloads else [refs]
-        self._pending[ticket] = name, outputs
+        self._pending[ticket] = _Pending(name, outputs, bare=method.__annotations__["return"] is Payload)
         return ticket
 
     def wait(self, seconds: float) -> list[Reply]:
@@ -61,9 +85,9 @@ class RayRuntime(Runtime):
         return [self._reply(ticket) for ticket in ready]
 
     def _reply(self, ticket: Any) -> Reply:
-        _, payloads = self._pending.pop(ticket)
+        call = self._pending.pop(ticket)
         try:
-            return Reply(ticket, ray.get(ticket), payloads)
+            report = ray.get(ticket)
         except RayError as error:
             cause = error.cause if isinstance(error, RayTaskError) else error
             if isinstance(cause, ObjectLostError):
@@ -71,8 +95,11 @@ class RayRuntime(Runtime):
             if isinstance(error, RuntimeEnvSetupError):
                 return Reply(ticket, error=error)
             return Reply(ticket, error=cause if isinstance(error, RayTaskError) else RoleDiedError(_why(error)))
+        if call.bare:
+            return Reply(ticket, call.payloads[0])
+        return Reply(ticket, (report, *call.payloads) if call.payloads else report)
 
-    def fetch(self, payload: Payload) -> bytes:
+    def fetch(self, payload: Any) -> bytes:
         try:
             data: Any = ray.get(payload, timeout=30)
         except (RayError, GetTimeoutError) as error:

@@ -3,11 +3,11 @@
 import hashlib
 import os
 import sys
-import sysconfig
+from collections.abc import Collection
 from pathlib import Path
 
 from flappy_core.errors import FlappyError
-from flappy_core.packages import PACKAGES, package_folder, source_files
+from flappy_core.packages import PACKAGES, is_installed, package_folder, source_files
 
 
 def fingerprint() -> str:
@@ -31,11 +31,18 @@ def settle_in(who: str, code: str) -> None:
         os.chdir(folder)
 
 
-def modules_to_ship(env: str) -> list[str]:
-    """This project, and the module of the user's environment unless it is an installed one."""
-    paths = list(map(package_folder, PACKAGES))
-    module = sys.modules.get(env.partition(":")[0].partition(".")[0]) if ":" in env else None
-    if module and module.__file__ and not module.__file__.startswith(sysconfig.get_path("purelib")):
-        path = Path(module.__file__)
-        paths.append(path.parent if path.name == "__init__.py" else path)
-    return list(dict.fromkeys(map(str, paths)))
+def paths_to_ship(modules: Collection[str]) -> list[str]:
+    """This project, the user's modules that are not installed, and whatever has been imported from beside those."""
+    loaded = {name: path for name in list(sys.modules) if "." not in name and (path := _location(name))}
+    own = {name: path for name, path in loaded.items() if name not in PACKAGES and not is_installed(path)}
+    tops = {module.partition(".")[0] for module in modules}
+    folders = {own[top].parent for top in tops & own.keys()} | ({Path.cwd()} if "__main__" in tops else set())
+    beside = [path for name, path in own.items() if path.parent in folders and not name.startswith("__")]
+    return list(dict.fromkeys(map(str, [*map(package_folder, PACKAGES), *beside])))
+
+
+def _location(module: str) -> Path | None:
+    """The file of a top-level module, or the folder of a package."""
+    attributes = getattr(sys.modules[module], "__dict__", {})
+    found = next(iter(attributes.get("__path__") or ()), None) or attributes.get("__file__")
+    return Path(found).absolute() if isinstance(found, str) and os.path.exists(found) else None

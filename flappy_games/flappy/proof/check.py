@@ -1,4 +1,4 @@
-"""Decides whether a policy can ever crash on a level."""
+"""Decides whether a policy can ever crash on a level. `Flappy.why_unprovable` says which policies it takes."""
 
 from collections.abc import Generator
 from dataclasses import dataclass, field
@@ -7,11 +7,10 @@ from typing import Any, Literal
 
 import numpy as np
 
-from flappy_core.errors import InputError
 from flappy_core.policy.policy import Policy
 from flappy_games.flappy import rules
 from flappy_games.flappy.engine import FlappyEngine
-from flappy_games.flappy.level import OBSERVATION_NAMES, Course, Level
+from flappy_games.flappy.level import Course, Level
 from flappy_games.flappy.proof.reach import OutOfMemoryError, Search
 from flappy_games.flappy.proof.rounding import GLIDE, Moves
 from flappy_games.flappy.proof.velocities import inherited_velocities
@@ -54,10 +53,6 @@ def check(
     policy: Policy, level: Level, max_states: int, rng: np.random.Generator | None = None
 ) -> Generator[float, None, Proof]:
     """Yields its progress often. With `rng` it goes on past the first crash, to gather states worth rehearsing."""
-    if policy.game.get("env", "flappy") != "flappy":
-        raise InputError(f"only PLE's game can be proved, and this policy plays {policy.game['env']}")
-    if policy.layers[0].inputs != len(OBSERVATION_NAMES) or policy.actions != 2:
-        raise InputError("only a policy without memory can be proved, and this one stacks frames")
     velocities, bottomless = inherited_velocities(level)
     moves = Moves(policy, *_observation_bounds(level, velocities[0]))
     spent = 0
@@ -126,7 +121,7 @@ def _engine_on(course: Course) -> FlappyEngine:
 
 def _crashes_on(policy: Policy, course: Course, steps: int) -> bool:
     engine = _engine_on(course)
-    return any(engine.step(policy.act(engine.observations)).crashed[0] for _ in range(steps))
+    return any(engine.step(policy.act(engine.observations)).terminated[0] for _ in range(steps))
 
 
 def _ignores_faster_launches(policy: Policy, level: Level, slowest: int) -> bool:

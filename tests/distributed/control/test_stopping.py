@@ -55,7 +55,7 @@ from gymnasium.envs.classic_control import CartPoleEnv
 class Stalls(CartPoleEnv):
     def step(self, action):
         frame = inspect.currentframe()
-        while frame and frame.f_code.co_name not in ("play", "_examine"):
+        while frame and frame.f_code.co_name not in ("play", "_evaluate"):
             frame = frame.f_back
         if frame and {when}:
             open("stalled", "w").close()
@@ -66,7 +66,7 @@ gymnasium.register("Stalls-v0", Stalls, max_episode_steps=50)
 """
 PHASES = {
     "playing": "getattr(frame.f_locals.get('policy'), 'updates', 0) >= 24 and frame.f_code.co_name == 'play'",
-    "the final score": "getattr(frame.f_locals.get('questions'), 'purpose', '') == 'report'",
+    "the final score": "getattr(frame.f_locals.get('request'), 'purpose', '') == 'report'",
 }
 FROM_PYTHON = "import flappy_apex\ntry: flappy_apex.train(**{})\nexcept KeyboardInterrupt: raise SystemExit(130)"
 
@@ -87,7 +87,7 @@ def test_a_signal_saves_the_learner_and_ends_a_run_whose_environment_hangs(tmp_p
     assert process.returncode == 128 + number and "Traceback" not in output
     assert "saved without them" in output and output.count("Interrupted after") == 1
     updates = summary_of("run")["updates"]
-    assert unpack(saved_state("run")["pipeline"]["learner"])["updates"] == updates >= 24
+    assert unpack(saved_state("run")["learner"])["updates"] == updates >= 24
     (tmp_path / "stalls.py").write_text(SLOW.format(when=False))
     run([*LAUNCH, "--resume", "run", "--env", values["env"]])
     assert summary_of("run")["final_evaluation"] and summary_of("run")["updates"] == 48

@@ -56,7 +56,7 @@ def test_an_actor_comes_back_with_its_epsilon_and_a_fresh_stream(tiny, monkeypat
 
 
 def test_the_learner_comes_back_from_its_latest_state(tiny, monkeypatch):
-    monkeypatch.setattr("distributed.control.pipeline._SNAPSHOT_SECONDS", 0)
+    monkeypatch.setattr("distributed.recovery.snapshots._SECONDS", 0)
     runtime = install(monkeypatch, Shuffled(meddle=once("learner", "train", RoleDiedError("killed"), after=20)))
     run = tiny(serial=False, max_updates=200)
     assert run.summary["restarts"] == 1
@@ -64,11 +64,11 @@ def test_the_learner_comes_back_from_its_latest_state(tiny, monkeypatch):
 
 
 def test_a_restarted_learner_counts_as_the_run_does(tiny, monkeypatch):
-    monkeypatch.setattr("distributed.control.pipeline._SNAPSHOT_SECONDS", 1e9)
+    monkeypatch.setattr("distributed.recovery.snapshots._SECONDS", 1e9)
     install(monkeypatch, Shuffled(meddle=once("learner", "train", RoleDiedError("killed"), after=20)))
     run = tiny(serial=False, max_updates=200)
     assert (run.summary["restarts"], run.summary["updates"]) == (1, 200)
-    assert unpack(saved_state(run)["pipeline"]["learner"])["updates"] == 200
+    assert unpack(saved_state(run)["learner"])["updates"] == 200
     assert max(row.get("policy_updates", 0) for row in run.metrics()) == 200
 
 

@@ -7,15 +7,12 @@ import numpy as np
 import pytest
 
 import flappy_apex
-from actors.exploration import with_noise
 from distributed.options.resolve import resolve
-from flappy_core.messages import DISCOUNT, RETURN, Progress
+from flappy_core.messages import Progress
 from flappy_core.policy.policy import Policy
-from flappy_games.catalog import make_engine, potential
-from flappy_games.settings import GameSettings
 from tests.actors.test_actor import flappy_actor, rows_of
 from tests.learner.test_learner import make
-from tests.support import TINY, random_policy, run, saved_tensors, seed, starts_ray
+from tests.support import DISCOUNT, RETURN, TINY, a_game, random_policy, run, saved_tensors, seed, starts_ray
 
 SHORT = {"max_updates": 60, "evaluation.episodes": 2, "evaluation.every": 40, "serial": True, "seed": 1}
 OPTIONS = {
@@ -67,7 +64,12 @@ print(ray.get(ray.put("open")), ray.util.list_named_actors(all_namespaces=True))
 
 def test_the_recipes_have_the_published_settings():
     bailey, ben_salem = resolve({"recipe": "bailey"}), resolve({"recipe": "ben-salem"})
-    assert (bailey.level, bailey.view, bailey.network.layers) == ((256, 256, 100), "raw", (64, 128, 256, 512, 512))
+    assert (bailey.width, bailey.height, bailey.view, bailey.network.layers) == (
+        256,
+        256,
+        "raw",
+        (64, 128, 256, 512, 512),
+    )
     assert (bailey.network.dueling, bailey.learner.double, bailey.learner.amsgrad) == ("max", False, True)
     assert (ben_salem.actor.discount, ben_salem.replay.capacity, ben_salem.learner.target_rate) == (0.8, 1000, 0.1)
     assert resolve({"recipe": "bailey", "width": 300}).width == 300
@@ -82,10 +84,13 @@ def test_the_recipes_make_one_update_a_step(recipe):
 def test_a_noisy_network_explores_without_epsilon():
     weights = Policy.unpack(make(network={"noise": 0.5}).weights())
     observations, rng = np.float32(np.random.default_rng(0).normal(size=(500, 4))), np.random.default_rng(0)
-    draws = [with_noise(weights, rng) for _ in range(300)]
+    draws = [weights.with_noise(rng) for _ in range(1000)]
     assert (draws[0](observations) != draws[1](observations)).any()
     spread = np.std([draw.layers[1].matrix for draw in draws], axis=0)
-    np.testing.assert_allclose(spread, 0.5 / np.sqrt(20), rtol=0.2)
+    factor = np.sqrt(2 / np.pi)  # the variance of sign(x) * sqrt(|x|)
+    np.testing.assert_allclose(spread[:, :-1], factor * 0.5 / np.sqrt(20), rtol=0.12)
+    np.testing.assert_allclose(spread[:, -1], np.sqrt(factor) * 0.5 / np.sqrt(20), rtol=0.12)
+    assert np.linalg.matrix_rank((draws[0].layers[1].matrix - weights.layers[1].matrix)[:, :-1], 1e-5) == 1
 
 
 def test_shaping_changes_the_returns_and_never_the_scores():
@@ -94,7 +99,7 @@ def test_shaping_changes_the_returns_and_never_the_scores():
         for bonus in ({}, {"survival_bonus": 0.25, "centring_bonus": 2, "reward_scale": 3})
     )
     before, after = rows_of(plain), rows_of(shaped)
-    alive = before[:, DISCOUNT] > 0
+    alive, potential = before[:, DISCOUNT] > 0, a_game().potential
     pull = before[:, DISCOUNT] * potential(before[:, 8:16]) - potential(before[:, :8])
     np.testing.assert_allclose(after[:, RETURN], 3 * before[:, RETURN] + 0.25 * alive + 2 * pull, atol=1e-4)
     assert potential(np.array([[188, 0, 9, 150, 250, 0, 0, 0], [88, 0, 9, 150, 250, 0, 0, 0]])).tolist() == [0, -1]
@@ -103,7 +108,7 @@ def test_shaping_changes_the_returns_and_never_the_scores():
 
 
 def test_stacked_frames_never_reach_into_the_episode_before():
-    engine = make_engine(GameSettings(frame_stack=3), 2, seed())
+    engine = a_game(frame_stack=3).engine(2, seed())
     for _ in range(2):
         engine.step(np.array([0, 0]))
     engine.reset(np.array([False, True]))
@@ -114,15 +119,13 @@ def test_stacked_frames_never_reach_into_the_episode_before():
 def test_the_curriculum_narrows_the_gaps_in_training_only(steps, gap):
     rows = rows_of(flappy_actor(game={"curriculum_steps": 1000}), random_policy(), Progress(steps))
     assert set(rows[-16:, 4] - rows[-16:, 3]) == {gap}
-    shown = make_engine(GameSettings(curriculum_steps=1000), 1, seed()).observations[0]
+    shown = a_game(curriculum_steps=1000).engine(1, seed()).observations[0]
     assert shown[4] - shown[3] == 100
 
 
 def test_the_curriculum_speeds_the_bars_up():
     engine, steps = (
-        make_engine(
-            GameSettings(env="bars", bar_probability=1, curriculum_steps=9, curriculum_ease=2), 1, seed(), True
-        ),
+        a_game(env="bars", bar_probability=1, curriculum_steps=9, curriculum_ease=2).engine(1, seed(), True),
         [],
     )
     for difficulty in (0, 1):
@@ -136,5 +139,5 @@ def test_the_curriculum_speeds_the_bars_up():
 
 
 def test_random_levels_come_from_their_ranges():
-    engine = make_engine(GameSettings(widths=(250, 275), pipe_gaps=(80, 90)), 500, seed())
+    engine = a_game(widths=(250, 275), pipe_gaps=(80, 90)).engine(500, seed())
     assert set(map(tuple, engine.state[:, :3].tolist())) == {(w, 512, g) for w in (250, 260, 270) for g in (80, 90)}

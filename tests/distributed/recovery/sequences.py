@@ -20,16 +20,15 @@ from pathlib import Path
 import numpy as np
 
 import flappy_apex
-from distributed.runtimes import runtime
+from distributed.runtimes.serial import SerialRuntime
 from flappy_apex.evaluation import game_of
 from flappy_core.errors import InputError
 from flappy_core.policy.policy import POLICY_FILE, POLICY_FORMAT, Policy
+from flappy_core.progress import finish
 from flappy_core.storage.checkpoints import numbered, read_checkpoint
 from flappy_core.storage.ledger import Ledger
 from flappy_core.storage.run_folder import RunFolder
-from flappy_games.catalog import make_engine
 from flappy_games.flappy.proof.check import check
-from flappy_games.scoring import finish
 
 GAMES = 6
 COMMON = {
@@ -58,13 +57,13 @@ KINDS = [  # settings, and the score at which ranking stops a game
 def score(policy, seed, cap):
     """In the games that rank a run's policies, played here by other code."""
     policy = Policy.unpack(policy)
-    engine = make_engine(game_of(policy, {}), GAMES, np.random.SeedSequence(seed, spawn_key=(3, 4)))
+    engine = game_of(policy, {}).engine(GAMES, np.random.SeedSequence(seed, spawn_key=(3, 4)))
     totals, alive = np.zeros(GAMES), np.ones(GAMES, bool)
     while alive.any():
         step = engine.step(policy.act(engine.observations))
-        totals += alive * (step.rewards - engine.unscored_crash_reward * step.crashed)
-        alive &= ~step.crashed & (totals < cap)
-        engine.reset(step.crashed)
+        totals += alive * (step.rewards - engine.unscored_terminal_reward * step.terminated)
+        alive &= ~step.terminated & (totals < cap)
+        engine.reset(step.terminated)
     return totals.mean()
 
 
@@ -101,12 +100,12 @@ def session(values, history, stop=None, at_write=None, at_call=None):
         if Path(target).name == POLICY_FILE and Path(target).parent.name != "mirror":
             os.link(target, history / f"{next(stored):06d}")
 
-    def invoke(*arguments, invoke=runtime.invoke):
-        if next(calls) == at_call:
+    def waiting(self, seconds, wait=SerialRuntime.wait):
+        if self._queue and next(calls) == at_call:
             os.kill(os.getpid(), stop)
-        return invoke(*arguments)
+        return wait(self, seconds)
 
-    os.replace, os.rename, runtime.invoke = moving, moving, invoke
+    os.replace, os.rename, SerialRuntime.wait = moving, moving, waiting
     try:
         flappy_apex.train(quiet=True, **values)
         status = 0

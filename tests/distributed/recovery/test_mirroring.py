@@ -145,7 +145,7 @@ def test_a_better_policy_in_the_mirror_is_kept(tiny, proved_run, tmp_path):
 
 def test_a_released_mirror_is_taken_over_by_its_own_run(tmp_path):
     for name in ("run", "backup"):
-        shutil.copytree(ROOT / "tests/data/format-1", tmp_path / name)
+        shutil.copytree(ROOT / "tests/data/format-1/small", tmp_path / name)
     resume("run", mirror="backup", max_updates=60)
     assert summary_of("backup")["updates"] == 60
 

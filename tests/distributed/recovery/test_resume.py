@@ -12,7 +12,7 @@ from flappy_core.errors import FlappyError, InputError
 from flappy_core.storage.checkpoints import newest_checkpoint
 from flappy_core.storage.files import Format
 from flappy_core.storage.run_folder import RunFolder
-from tests.support import ROOT, TINY, saved_state, saved_tensors, summary_of, wait_until
+from tests.support import TINY, saved_state, saved_tensors, summary_of, wait_until
 
 
 def resume(run, **changes):
@@ -31,7 +31,7 @@ def test_two_halves_give_exactly_the_whole(tiny, monkeypatch, half, changes):
     whole, halves = tiny(changes, max_updates=2 * half), resume(tiny(changes, max_updates=half), max_updates=2 * half)
     np.testing.assert_equal(saved_tensors(halves), saved_tensors(whole))
     assert stored_rows(halves) == stored_rows(whole)
-    assert saved_state(halves)["pipeline"] == saved_state(whole)["pipeline"]
+    assert all(saved_state(halves)[part] == saved_state(whole)[part] for part in ("pipeline", "learner"))
 
 
 def test_the_halves_stay_exact_when_the_check_feeds_the_actors():
@@ -121,7 +121,7 @@ def test_a_flipped_bit_in_the_version_is_damage(tiny, bit):
 
 def test_a_newer_checkpoint_is_not_taken_for_a_damaged_one(tiny):
     run = resume(tiny(), max_updates=80)
-    Format("checkpoint", 2).write(run.path / "checkpoints/000002/state.msgpack", b"")
+    Format("checkpoint", 3).write(run.path / "checkpoints/000002/state.msgpack", b"")
     with pytest.raises(InputError, match="Upgrade"):
         resume(run)
 
@@ -160,9 +160,3 @@ def test_a_signal_saves_exactly_where_it_stopped(tiny, launch, number):
     assert saved_state("run")["pipeline"]["counts"]["updates"] == summary["updates"]
     updates = summary["updates"] + 50
     np.testing.assert_equal(saved_tensors(resume("run", max_updates=updates)), saved_tensors(tiny(max_updates=updates)))
-
-
-def test_a_stored_run_of_format_1_still_resumes(tmp_path):
-    run = resume(shutil.copytree(ROOT / "tests/data/format-1", tmp_path / "old"), max_updates=60)
-    assert (run.summary["updates"], run.summary["replay_size"]) == (60, 200)
-    assert [row["updates"] for row in run.metrics() if "score" in row] == [18, 36, 40, 54, 60]

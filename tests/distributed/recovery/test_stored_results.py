@@ -76,13 +76,14 @@ def test_a_run_killed_before_its_first_checkpoint_resumes(launch, tmp_path, rele
 
 
 def test_a_policy_is_ranked_even_if_its_check_is_cut_off(monkeypatch):
-    def endless_check(*_):
+    def endless_check(policy, level, max_states, rng):
+        if max_states == 1:  # only to load the kernels
+            return
         signal.raise_signal(signal.SIGINT)
         while True:
             yield 0.0
 
     monkeypatch.setattr("flappy_games.flappy.proof.check.check", endless_check)
-    monkeypatch.setattr("distributed.precompile._check", lambda *_: None)
     with pytest.raises(KeyboardInterrupt):
         flappy_apex.train(run_dir="run", evaluation={"every": 1024}, **DEFAULT)
     summary = summary_of("run")

@@ -10,7 +10,7 @@ from tests.support import TINY, flags, needs_ple, run, saved_tensors, summary_of
 
 
 def test_a_seed_gives_the_same_weights_and_another_seed_does_not(tiny):
-    first, again, other = (saved_tensors(tiny(seed=seed))["online"] for seed in (1, 1, 2))
+    first, again, other = (saved_tensors(tiny(seed=seed))["online"]["hidden.0.weight"] for seed in (1, 1, 2))
     assert (first == again).all() and (first != other).all()
 
 

@@ -39,7 +39,7 @@ def record():
                 episode["actions"].append(int(actions[0]))
                 episode["rewards"].append(float(step.rewards[0]))
                 episode["states"].append(engine.observations[0].tolist())
-                episode["terminated"] = bool(step.crashed[0])
+                episode["terminated"] = bool(step.terminated[0])
             yield course.as_dict() | episode
 
 

@@ -25,7 +25,7 @@ def test_replays_recordings_of_ple(engine_type, path, count):
             step = engine.step(np.array([action]))
             states.append(engine.observations[0].copy())
             rewards.append(step.rewards[0])
-            crashes.append(step.crashed[0])
+            crashes.append(step.terminated[0])
         np.testing.assert_array_equal(states, np.float32(episode["states"]))
         assert rewards == episode["rewards"]
         assert crashes == [False] * (len(crashes) - 1) + [episode["terminated"]]
@@ -43,7 +43,7 @@ def test_equals_real_ple_across_resets_and_placements(width):
         np.testing.assert_array_equal(fast.observations, real.observations)
         np.testing.assert_array_equal(ours[:2], theirs[:2])
         for engine in (fast, real):
-            engine.reset(ours.crashed)
+            engine.reset(ours.terminated)
         if number % 100 == 0:
             states = fast.state[::-1].copy()
             for engine in (fast, real):
@@ -59,7 +59,7 @@ def test_gaps_cover_ples_range_evenly():
 
 def test_a_reset_keeps_the_velocity():
     engine = FlappyEngine(Level(), 1, seed())
-    while not engine.step(np.array([0])).crashed[0]:
+    while not engine.step(np.array([0])).terminated[0]:
         pass
     engine.reset(np.array([True]))
     assert engine.observations[0, :2].tolist() == [256, 10]

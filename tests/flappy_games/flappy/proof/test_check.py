@@ -1,11 +1,11 @@
-from dataclasses import replace
-
 import numpy as np
 import pytest
 
 from flappy_apex import evaluate
 from flappy_core.errors import InputError
-from flappy_core.policy.policy import Layer, Policy, best_action, softmax
+from flappy_core.policy.layers import Layer
+from flappy_core.policy.policy import Policy, best_action, softmax
+from flappy_core.progress import finish
 from flappy_games.flappy import rules
 from flappy_games.flappy.engine import FlappyEngine
 from flappy_games.flappy.level import Level
@@ -13,9 +13,8 @@ from flappy_games.flappy.proof import reach
 from flappy_games.flappy.proof.check import check
 from flappy_games.flappy.proof.rounding import FLAP, GLIDE, Moves
 from flappy_games.flappy.proof.velocities import inherited_velocities
-from flappy_games.scoring import finish
 from tests.flappy_games.flappy.proof.brute_force import observe, reachable
-from tests.support import needs_ple, random_policy, seed
+from tests.support import a_game, needs_ple, random_policy, seed
 
 SMALL = Level(200, 400, 251)  # three different gaps
 Y, VELOCITY, DISTANCE, TOP, BOTTOM, _, SECOND_TOP, _, ONE = np.eye(9)
@@ -24,7 +23,7 @@ Y, VELOCITY, DISTANCE, TOP, BOTTOM, _, SECOND_TOP, _, ONE = np.eye(9)
 def rule(margin, second=0.0, level=SMALL):
     """Flaps when the bird's next y is less than `margin` above the gap's bottom, shifted by the second gap."""
     lead = Y + VELOCITY - BOTTOM + (margin + 0.25) * ONE + second * (SECOND_TOP - TOP)
-    return Policy((Layer.of([lead]), Layer.of([[0, 0], [1, 0]])), game=level._asdict())
+    return Policy.of_layers((Layer.of([lead]), Layer.of([[0, 0], [1, 0]])), game=level._asdict())
 
 
 def with_planted_state(policy, observation, boost):
@@ -35,7 +34,7 @@ def with_planted_state(policy, observation, boost):
     lead = policy.layers[0].matrix[0]
     features = Layer.of([lead, *differences], [-np.inf] + [0] * 8, [np.inf] + [1] * 8)
     hidden = Layer.of([[1] + [0] * 9, [0] + [-8] * 8 + [1]], [-np.inf, 0])
-    return replace(policy, layers=(features, hidden, Layer.of([[0, 0, 0], [1, boost, 0]])))
+    return Policy.of_layers((features, hidden, Layer.of([[0, 0, 0], [1, boost, 0]])), game=policy.game)
 
 
 def verdict(policy, level=SMALL, budget=10**9):
@@ -54,7 +53,8 @@ def test_agrees_with_brute_force(level, margin, second):
 
 
 def test_brute_force_sees_both_verdicts():
-    assert [verdict(rule(margin)).verdict for margin in (20, 40)] == ["refuted", "proved"]
+    """So that agreeing with it means something."""
+    assert [reachable(rule(margin), SMALL, range(-8, 11)) is None for margin in (23, 25)] == [True, False]
 
 
 @pytest.mark.parametrize("second", [0, 1])
@@ -86,7 +86,7 @@ def test_one_planted_bad_state_is_found(last_chance):
     assert proof.verdict == "refuted"
     engine, passed = FlappyEngine(SMALL, 1, seed()), []
     engine.follow(proof.course)
-    while not engine.step(policy(engine.observations)).crashed[0]:
+    while not engine.step(policy(engine.observations)).terminated[0]:
         passed.append(engine.observations[0, :4].tolist())
     assert passed[-2] == last_chance[:4].tolist()
 
@@ -108,7 +108,7 @@ def test_any_order_of_float32_sums_picks_a_move_that_was_followed(atoms):
     nudge[0, :8] = 2e-4 * atoms * (-1) ** np.arange(8)
     last = np.concatenate([head, head, head + nudge])  # the actions nearly tie
     support = None if atoms == 1 else np.linspace(-1, 1, atoms, dtype=np.float32)
-    policy = replace(base, layers=(*base.layers[:2], Layer.of(last)), dueling="mean", support=support)
+    policy = Policy.of_layers((*base.layers[:2], Layer.of(last)), dueling="mean", support=support)
     low, high = np.array([0, -16, 0, 25, 125, 0, 25, 125.0]), np.array([400, 10, 400, 192, 292, 600, 192, 292.0])
     observations = np.float32(rng.uniform(low, high, (100_000, 8)))
     moves, disagreements = Moves(policy, low, high)(observations), 0
@@ -136,9 +136,13 @@ def test_running_out_of_memory_is_unknown(monkeypatch):
     assert "memory" in verdict(rule(40, 1)).reason
 
 
-def test_a_policy_with_memory_is_refused():
-    with pytest.raises(InputError, match="stacks frames"):
-        verdict(Policy((Layer.of(np.zeros((2, 17))),)))
+@pytest.mark.parametrize(
+    ("game", "reason"),
+    [({"frame_stack": 2}, "stacks frames"), ({"env": "bars"}, "only Flappy Bird"), ({}, "PLE's eight values")],
+)
+def test_a_policy_that_cannot_be_checked_is_refused_with_the_reason(game, reason):
+    with pytest.raises(InputError, match=reason):
+        a_game(**game).check(Policy.of_layers([Layer.of(np.zeros((2, 17)))]), 10**9)
 
 
 @pytest.mark.parametrize("level", [Level(), Level(256, 256, 100)])
@@ -146,7 +150,7 @@ def test_inherited_velocities_are_those_that_random_crashes_leave(level):
     engine, rng, left = FlappyEngine(level, 2000, seed()), np.random.default_rng(0), set()
     rates = rng.random(2000) ** 3
     for _ in range(600):
-        crashed = engine.step(np.int64(rng.random(2000) < rates)).crashed
+        crashed = engine.step(np.int64(rng.random(2000) < rates)).terminated
         left |= set(engine.observations[crashed, 1].tolist())
         engine.reset(crashed)
     assert inherited_velocities(level) == (sorted(left), False) == (list(range(-8, 11)), False)
@@ -162,7 +166,7 @@ def test_a_short_screen_compounds_launches_without_limit():
         features = Layer.of([lead, -VELOCITY - 7 * ONE], [-200, 0], [200, low])
         start = Layer.of([DISTANCE - 236 * ONE], 0, 1)
         both = Layer(*(np.concatenate(pair) for pair in zip(features.arrays, start.arrays, strict=True)))
-        return Policy((both, Layer.of([[0, 0, 0, 0], [1, 0, 1000, 0]])))
+        return Policy.of_layers((both, Layer.of([[0, 0, 0, 0], [1, 0, 1000, 0]])))
 
     assert rules.start(level.floats, 0.0)[1][0] + 26 - 40 == 238
     assert verdict(guarded(1), level).verdict == "proved"
@@ -175,7 +179,7 @@ def test_run_ups_lead_to_crashes():
     engine, crashed = FlappyEngine(Level(), len(starts), seed()), np.zeros(len(starts), bool)
     engine.place(~crashed, starts)
     for _ in range(100):
-        crashed |= engine.step(policy(engine.observations)).crashed
+        crashed |= engine.step(policy(engine.observations)).terminated
     assert crashed.mean() > 0.95
 
 

@@ -1,13 +1,12 @@
 """No policy is proved whose float32 arithmetic can overflow, or lose what its choices rest on."""
 
-from dataclasses import replace
-
 import numpy as np
 import onnxruntime
 import pytest
 
 from flappy_apex.onnx_export import to_onnx
-from flappy_core.policy.policy import Layer, Policy
+from flappy_core.policy.layers import Layer
+from flappy_core.policy.policy import Policy
 from flappy_games.flappy.engine import FlappyEngine
 from tests.flappy_games.flappy.proof.brute_force import observe, reachable
 from tests.flappy_games.flappy.proof.test_check import BOTTOM, ONE, SMALL, TOP, rule, verdict
@@ -26,9 +25,7 @@ def safe_rule_with_extremes(rng):
     scale = 10.0 ** rng.choice([-38, -20, 0, 0, 0, 20, 34])
     features = Layer.of([LEAD * scale, extreme(rng, 9)], [-np.inf, 0], [np.inf, 1])
     hidden = Layer.of([[1 / scale, 0, 0], extreme(rng, 3)], [-np.inf, -1], [np.inf, 1])
-    return replace(
-        rule(40), layers=(features, hidden, Layer.of([extreme(rng, 3), [0, 0, 0], [1, 0, 0]])), dueling="max"
-    )
+    return Policy.of_layers((features, hidden, Layer.of([extreme(rng, 3), [0, 0, 0], [1, 0, 0]])), dueling="max")
 
 
 def summed_in_order(policy, observations, order):
@@ -57,13 +54,13 @@ def test_a_proved_policy_with_extreme_weights_gives_no_nan_and_does_not_crash():
         ):
             assert np.isfinite(values).all(), number
         engine = FlappyEngine(SMALL, 16, seed(number))
-        assert not any(engine.step(policy.act(engine.observations)).crashed.any() for _ in range(300)), number
+        assert not any(engine.step(policy.act(engine.observations)).terminated.any() for _ in range(300)), number
     assert verdicts.count("proved") > 10 and verdicts.count("unknown") > 10
 
 
 @pytest.mark.parametrize(("size", "expected"), [(1e20, "proved"), (1e37, "unknown")])
 def test_a_clipped_sum_that_can_overflow_is_not_proved(size, expected):
     features = Layer.of([LEAD, size * (30 * TOP - 2 * BOTTOM - ONE)], [-np.inf, 0], [np.inf, 1])
-    policy = Policy((features, Layer.of([[0, 0, 0], [1, 1e-3, 0]])))
+    policy = Policy.of_layers((features, Layer.of([[0, 0, 0], [1, 1e-3, 0]])))
     assert np.isnan(summed_in_order(policy, FlappyEngine(SMALL, 1, seed()).observations, 1)).any() == (size > 1e30)
     assert verdict(policy).verdict == expected

@@ -1,0 +1,89 @@
+"""What a run trains: its settings with the game, the task and the network that they stand for."""
+
+from contextlib import closing
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from distributed.options.init_from import initial_weights, read_source
+from distributed.options.settings import Settings
+from distributed.resources import check_memory
+from distributed.runtimes.roles import Kind, Role
+from flappy_core.errors import InputError
+from flappy_core.task import Task
+from flappy_core.user_code import UserCode, blamed_on
+from flappy_games.catalog import make_game
+from flappy_games.engine import play_at_random
+from flappy_games.game import Game
+from learner.blueprint import Blueprint
+from learner.shapes import Shapes, misfit, weight_shapes
+
+_EXAMPLE_GAMES, _EXAMPLE_STEPS = 2, 4
+
+
+@dataclass(frozen=True)
+class Experiment:
+    settings: Settings
+    game: Game
+    task: Task
+    blueprint: Blueprint
+    shapes: Shapes
+    """Of the network's weights."""
+
+    def role(self, kind: Kind, index: int = 0, incarnation: int = 0) -> Role:
+        """Each gets only the user's code that it runs, so that an actor never imports an encoder's torch."""
+        game = self.game if kind in ("actor", "evaluator") else None
+        blueprint = self.blueprint if kind == "learner" else None
+        return Role(kind, index, incarnation, self.settings, self.task, game, blueprint)
+
+
+def make_experiment(settings: Settings, code: UserCode | None = None, on_cluster: bool = False) -> Experiment:
+    """For a run that has no checkpoint. Refuses what could not train."""
+    game = make_game(settings, code)
+    task = game.task()
+    if settings.init_from is None:
+        return assemble(settings, game, task, code, on_cluster)
+    source = read_source(settings.init_from)
+    task, weights = initial_weights(source, settings, task)
+    experiment = assemble(settings, game, task, code, on_cluster)
+    if difference := misfit(weights, experiment.shapes):
+        raise InputError(f"init_from ({settings.init_from}) has another network than this run: {difference}")
+    return replace(experiment, blueprint=replace(experiment.blueprint, initial=weights))
+
+
+def assemble(settings: Settings, game: Game, task: Task, code: UserCode | None, on_cluster: bool) -> Experiment:
+    if settings.network.convolutions and task.grid is None:
+        raise InputError("network.convolutions needs a game whose features form a grid: env bars with bars_view grid")
+    if not on_cluster:  # a cluster's nodes are checked once they are known
+        check_memory(settings, task)
+    code = code or UserCode()
+    blueprint = Blueprint(
+        settings.network,
+        make_encoder=_encoder_factory(settings.encoder, game, code) if settings.encoder else None,
+        loss=code.load("loss", settings.loss) if settings.loss else None,
+        architecture=settings.architecture(),
+    )
+    if blueprint.plain_stack and not blueprint.loss:
+        return Experiment(settings, game, task, blueprint, weight_shapes(task, settings.network))
+    from learner.preflight import preflight
+
+    return Experiment(settings, game, task, *preflight(task, blueprint, settings.learner, _examples(game, task)))
+
+
+def _encoder_factory(reference: str, game: Game, code: UserCode) -> Any:
+    encoder = code.load("encoder", reference)
+    if hasattr(encoder, "forward") and not isinstance(encoder, type):
+        raise InputError(
+            f"encoder ({reference}) is a module that is already built. Give its class, or a function that takes the "
+            "observation space and returns it."
+        )
+    return partial(encoder, game.observation_space())
+
+
+def _examples(game: Game, task: Task) -> np.ndarray:
+    """A few real observations, since an encoder may fail on made-up ones."""
+    seed = np.random.SeedSequence(0)
+    with blamed_on(f"cannot play {game}"), closing(game.for_evaluation().engine(_EXAMPLE_GAMES, seed)) as engine:
+        return play_at_random(engine, _EXAMPLE_STEPS, task.actions)

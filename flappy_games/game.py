@@ -1,0 +1,138 @@
+"""What the rest of the project asks of a game. Making one is cheap: its engine and its drawing load on demand."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Generator
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+
+from flappy_core.errors import InputError
+from flappy_core.task import Task
+from flappy_core.user_code import UserCode
+from flappy_games.engine import Engine
+from flappy_games.settings import GameSettings
+from flappy_games.stacking import Stacked
+
+if TYPE_CHECKING:
+    import pygame
+    from gymnasium import Space
+
+    from flappy_core.policy.policy import Policy
+    from flappy_games.flappy.proof.check import Proof
+    from flappy_games.rendering import Colour
+
+
+class Scoring(NamedTuple):
+    """Where an evaluation game stops, and the mean score that counts as solved."""
+
+    max_score: float | None
+    max_steps: int | None
+    target: float | None
+
+
+class Game(ABC):
+    kind: ClassVar[str]
+    own_settings: ClassVar[tuple[str, ...]] = ()
+    """The fields of `GameSettings` that no other kind of game may change."""
+    actors: ClassVar[int] = 8
+    """How many a run on one machine has by default."""
+    quick_episodes: ClassVar[bool] = True
+    """Whether even an untrained policy is soon scored."""
+    has_potential: ClassVar[bool] = False
+    """Whether `potential` can shape its rewards."""
+    action_names: ClassVar[tuple[str, ...]] = ()
+    """With two, a person can play too: a key chooses the second."""
+    frame_rate: ClassVar[int] = 30
+
+    def __init__(self, settings: GameSettings, code: UserCode | None = None) -> None:
+        self.settings, self._code = settings, code or UserCode()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_code": UserCode()}  # an encoder would bring torch into every actor
+
+    def __str__(self) -> str:
+        return self.settings.env
+
+    def check_settings(self) -> None:  # noqa: B027
+        """Raises InputError for those that cannot be played."""
+
+    @abstractmethod
+    def defaults(self, serial: bool, until: str | None) -> dict[str, Any]:
+        """The settings that a run on this game starts from, by their dotted names."""
+
+    @property
+    @abstractmethod
+    def scoring(self) -> Scoring: ...
+
+    def task(self) -> Task:
+        """The observation spec, the features and the actions."""
+        task, frames = replace(self._task(), game=self.settings.model_dump(mode="json")), self.settings.frame_stack
+        if frames == 1:
+            return task
+        spec, features = task.spec.stacked(frames), task.features.stacked(task.spec, frames)
+        grid = task.grid and (frames * task.grid[0], task.grid[1])
+        return replace(task, spec=spec, features=features, names=(), grid=grid)
+
+    @abstractmethod
+    def _task(self) -> Task:
+        """For a single frame."""
+
+    def observation_space(self) -> "Space":
+        from flappy_games.gym.spaces import stacked_space
+
+        return stacked_space(self._observation_space(), self.settings.frame_stack)
+
+    @abstractmethod
+    def _observation_space(self) -> "Space": ...
+
+    def engine(self, games: int, seed: np.random.SeedSequence, training: bool = False) -> Engine:
+        """The curriculum applies only in training."""
+        engine = self._engine(games, seed, training)
+        return engine if self.settings.frame_stack == 1 else Stacked(engine, self.settings.frame_stack)
+
+    @abstractmethod
+    def _engine(self, games: int, seed: np.random.SeedSequence, training: bool) -> Engine: ...
+
+    @abstractmethod
+    def render(self, scene: Any, colour: "Colour") -> "pygame.Surface":
+        """Draw what `Engine.scene` gave. `colour` tells players apart."""
+
+    def for_evaluation(self) -> Self:
+        """The same game on its quickest engine."""
+        return self
+
+    def for_watching(self) -> Self:
+        """The same game, able to give scenes."""
+        return self
+
+    def _with(self, **changes: Any) -> Self:
+        return type(self)(self.settings.model_copy(update=changes), self._code)
+
+    def precompile(self) -> None:
+        """Run each of the engine's kernels once."""
+        engine = self.for_evaluation().engine(2, np.random.SeedSequence(0), training=True)
+        engine.step(np.zeros(2, np.int64))
+
+    def potential(self, observations: np.ndarray) -> np.ndarray:
+        """How promising each observation is."""
+        raise NotImplementedError
+
+    def read_course(self, path: Path | str) -> tuple[Any, dict[str, Any]]:
+        """A scripted start for `Engine.start`, and the settings that it was written for."""
+        raise InputError(f"only Flappy Bird has scripted courses, and this game is {self}")
+
+    def why_unprovable(self, plain_stack: bool) -> str | None:
+        """None if a policy for these settings can be checked. `plain_stack` says whether its network is one."""
+        return f"only Flappy Bird can be proved, and the game is {self}"
+
+    def can_be_survived(self) -> bool:
+        """For ever, by some player. Only for a game that can be proved."""
+        raise NotImplementedError
+
+    def check(
+        self, policy: "Policy", max_states: int, rng: np.random.Generator | None = None
+    ) -> Generator[float, None, "Proof"]:
+        """Whether the policy can ever crash. With `rng` the proof also has states worth rehearsing from."""
+        raise InputError(f"this policy cannot be checked: {self.why_unprovable(plain_stack=True)}")

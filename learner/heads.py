@@ -1,0 +1,40 @@
+"""The dueling and categorical heads, over a network's (units, N) outputs."""
+
+import torch
+from torch import Tensor
+
+from learner.settings import NetworkSettings
+
+
+class Head:
+    def __init__(self, settings: NetworkSettings, actions: int, device: torch.device) -> None:
+        self._dueling, self._actions, self.atoms = settings.dueling, actions, settings.atoms
+        self._value_less_mean = torch.tensor([[1] + [-1 / actions] * actions], device=device)
+        self.support = torch.linspace(settings.value_min, settings.value_max, settings.atoms, device=device)
+        """The return that each atom stands for, where there are several."""
+
+    def join(self, outputs: Tensor) -> Tensor:
+        """A value and advantages, ((1 + actions) * atoms, N), into (actions * atoms, N)."""
+        if self._dueling == "none":
+            return outputs
+        streams = outputs.reshape(1 + self._actions, -1)
+        advantages = streams[1:]
+        shift = self._value_less_mean.mm(streams) if self._dueling == "mean" else streams[0] - advantages.max(0).values
+        return (advantages + shift).reshape(-1, outputs.shape[1])
+
+    def backward(self, outputs: Tensor, gradient: Tensor) -> Tensor:
+        """From the gradient of what `join` gave for the first columns of these outputs, to theirs."""
+        if self._dueling == "none":
+            return gradient
+        columns, advantages = gradient.shape[1], gradient.view(self._actions, -1)
+        value = advantages.sum(0, keepdim=True)
+        if self._dueling == "mean":
+            advantages = advantages.sub(value, alpha=1 / self._actions)
+        else:
+            best = outputs[:, :columns].reshape(1 + self._actions, -1)[1:].max(0, keepdim=True).indices
+            advantages = advantages.scatter_add(0, best, -value)
+        return torch.cat([value, advantages]).view(-1, columns)
+
+    def values(self, joined: Tensor) -> Tensor:
+        """Q-values, (actions, N)."""
+        return joined if self.atoms == 1 else self.support @ joined.unflatten(0, (-1, self.atoms)).softmax(1)

@@ -1,0 +1,87 @@
+"""The online and target networks as torch modules, under autograd.
+
+Only a pass that is to be differentiated runs in training mode. Every other one, like acting and the stored policy, runs
+in evaluation mode: without dropout, and on a BatchNorm's running statistics.
+"""
+
+import copy
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from flappy_core.task import Task
+from learner.batches import DeviceFeatures
+from learner.blueprint import Blueprint
+from learner.modules import NoisyLinear, QNetwork, as_inputs, tensors_of
+from learner.networks import Networks
+from learner.settings import LearnerSettings
+
+
+class ModuleNetworks(Networks):
+    def __init__(self, task: Task, blueprint: Blueprint, settings: LearnerSettings, device: torch.device) -> None:
+        self._size, self._double = settings.batch_size, settings.double
+        self._features = None if blueprint.make_encoder else DeviceFeatures(task, device)
+        self.training = online = QNetwork(task, blueprint).to(device)
+        self.frozen = copy.deepcopy(online).eval()
+        trained = {name: tensor for name, tensor in online.named_parameters() if tensor.requires_grad}
+        self._shapes = {name: tensor.shape for name, tensor in trained.items()}
+        self.online, self.target = self._flatten(online), self._flatten(self.frozen)
+        self.frozen.requires_grad_(False)
+        self.gradient = torch.zeros_like(self.online)
+        for name, view in self.named(self.gradient).items():
+            trained[name].grad = view
+        self.online_buffers, self.target_buffers = (
+            {name: tensor.detach() for name, tensor in tensors_of(module).items() if name not in trained}
+            for module in (online, self.frozen)
+        )
+        # Switching modes is slow, so evaluation has an encoder of its own over the same tensors.
+        shared = [*tensors_of(online).values(), *(part for part in online.children() if part is not online.encoder)]
+        self.evaluating = copy.deepcopy(online, {id(part): part for part in shared}).eval()
+        online.train()
+        self._buffers = [(part, *item) for part in online.modules() for item in part.named_buffers(recurse=False)]
+        self._noisy = [part for net in (online, self.frozen) for part in net.modules() if isinstance(part, NoisyLinear)]
+        self._outputs: Tensor | None = None
+
+    def _flatten(self, module: QNetwork) -> Tensor:
+        parameters = dict(module.named_parameters())
+        flat = torch.cat([parameters[name].detach().flatten() for name in self._shapes])
+        for name, view in self.named(flat).items():
+            parameters[name].data = view
+        return flat
+
+    def named(self, parameters: Tensor) -> dict[str, Tensor]:
+        parts = parameters.split([shape.numel() for shape in self._shapes.values()])
+        return {name: part.view(shape) for part, (name, shape) in zip(parts, self._shapes.items(), strict=True)}
+
+    def prepare(self, columns: Sequence[Tensor]) -> list[Tensor]:
+        return list(columns) if self._features is None else [self._features(columns).mT]
+
+    def run(self, module: QNetwork, inputs: Sequence[Tensor]) -> Tensor:
+        """One of the three modules, on a part of one prepared batch."""
+        return module(*(as_inputs(inputs) if self._features is None else inputs))
+
+    def resample_noise(self) -> None:
+        for layer in self._noisy:
+            layer.resample()
+
+    def forward(self, inputs: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+        self.resample_noise()
+        now, later = [x[: self._size] for x in inputs], [x[self._size :] for x in inputs]
+        target = self.run(self.frozen, later).T.contiguous()
+        choosing = [self.run(self.evaluating, later).T] if self._double else []
+        with torch.enable_grad():
+            self._outputs = self.run(self.training, now)
+        return torch.cat([self._outputs.T, *choosing], dim=1).contiguous(), target
+
+    def backward(self, gradient: Tensor) -> None:
+        assert self._outputs is not None
+        self.differentiate(self._outputs, gradient.T)
+        self._outputs = None
+
+    def differentiate(self, result: Tensor, gradient: Tensor | None = None) -> None:
+        self.gradient.zero_()
+        result.backward(gradient)
+        for module, name, tensor in self._buffers:  # a module may assign a new tensor in place of changing its own
+            if (latest := getattr(module, name)) is not tensor:
+                setattr(module, name, tensor.copy_(latest.detach()))
