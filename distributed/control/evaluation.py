@@ -47,7 +47,8 @@ class EvaluationSchedule:
             self.cap = max(_SHORT_CAP, (self.best or {}).get("cap") or 0)
         games = settings.evaluation.picking_episodes or settings.evaluation.episodes
         self._terms = [self.cap, games, self._target, self._prove]
-        self._early = early_evaluations(self._every) if plan.game.quick_episodes else [0] * bool(settings.init_from)
+        self._starts_trained = settings.init_from is not None
+        self._early = early_evaluations(self._every) if plan.game.quick_episodes else [0] * self._starts_trained
         self._due = [*self._early, self._every][0]
         self._evaluated_at = -1
         self._asking: object | None = None
@@ -99,7 +100,8 @@ class EvaluationSchedule:
             return False
         if not (self._supervisor.is_up(LEARNER) and self._supervisor.is_up(EVALUATOR)):
             return False
-        check_from = _WORTH_CHECKING if self._prove and not (last or self._early) else None
+        too_early = bool(self._early) and not self._starts_trained
+        check_from = _WORTH_CHECKING if self._prove and not (last or too_early) else None
 
         def done(taken_at: dict[str, Any], result: EvaluationResult) -> None:
             self._evaluated_at = updates
