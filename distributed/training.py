@@ -37,12 +37,15 @@ def train(
     """The run's folder and its last summary. With `owns_process`, the caller ends Ray's processes as it exits."""
     began = began or time.monotonic()
     plan = make_plan(given, resume, display.say)
+    watcher = Callback(callback)
     with ExitStack() as cleanup:
         cleanup.callback(plan.folder.unlock)
         if result := plan.result:
             return plan.folder.path, _repeat(plan, result, display)
-        session = _Session(plan, Summary(plan, began), display, stop, Callback(callback))
+        session = _Session(plan, Summary(plan, began), display, stop, watcher)
         session.run(cleanup, owns_process)
+    if watcher.error:
+        raise watcher.error
     return plan.folder.path, session.summary.snapshot()
 
 
@@ -92,15 +95,13 @@ class _Session:
             coordinator = Coordinator(self._plan, runtime, summary, display, self._stop, self._callback)
             self._stop.rescue = lambda seconds: coordinator.rescue(seconds) and self._after_rescue()
             coordinator.run()
-            if self._callback.error:
-                raise self._callback.error
             self._store_result()
         except KeyboardInterrupt:
             self._cut_short()
             raise
         except Exception as error:
             self._stop.can_save = True
-            failure = error if error is self._callback.error else _explained(error, self._plan)
+            failure = _explained(error, self._plan)
             summary.update({"outcome": "failed", "reason": str(failure)})
             self._conclude()
             if summary["checkpoints"] == checkpoints:  # settings that only made it fail must not stand

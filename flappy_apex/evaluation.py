@@ -49,12 +49,8 @@ def prepare(policy: Policy | Path | str, changes: dict[str, Any], course: Any) -
             raise InputError(f"a course has its own level, so leave out {', '.join(clash)}")
         game = game_of(policy, changes | level, code)
     code.permit(dict(game.settings))
-    task = game.task()
-    if not task.spec.has_the_shapes_of(policy.spec) or task.actions != policy.actions:
-        raise InputError(
-            f"the policy takes {policy.spec} to one of {policy.actions} actions, "
-            f"and this game has {task.spec} and {task.actions}"
-        )
+    if reason := game.task().misfit(policy.spec, policy.features, policy.actions):
+        raise InputError(f"the policy does not fit: {reason}")
     return policy, game, course
 
 

@@ -24,3 +24,11 @@ class Task:
     @property
     def feature_count(self) -> int:
         return self.features.count(self.spec)
+
+    def misfit(self, spec: ObservationSpec, features: Features | None, actions: int) -> str | None:
+        """Why a policy with these cannot play this game, if it cannot."""
+        if not self.spec.has_the_shapes_of(spec) or self.actions != actions:
+            return f"it takes {spec} to {actions} actions, and this game has {self.spec} and {self.actions} actions"
+        if features and not features.covers(self.features, spec):
+            return "this game has discrete values that the policy has no feature for"
+        return None

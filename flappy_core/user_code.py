@@ -147,9 +147,14 @@ def blamed_on(what: str) -> Iterator[None]:
 
 
 def described(error: BaseException) -> str:
-    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if _is_users(frame.filename)]
-    place = f" ({Path(frames[-1].filename).name}, line {frames[-1].lineno})" if frames else ""
-    return f"{type(error).__name__}: {next(iter(str(error).strip().splitlines()), ''):.300}{place}"
+    return f"{type(error).__name__}: {next(iter(str(error).strip().splitlines()), ''):.300}{note_place(error)}"
+
+
+def note_place(error: BaseException) -> str:
+    """Its last line in the user's code. The error keeps that, since a traceback does not survive pickling."""
+    if frames := [frame for frame in traceback.extract_tb(error.__traceback__) if _is_users(frame.filename)]:
+        vars(error)["users_place"] = f" ({Path(frames[-1].filename).name}, line {frames[-1].lineno})"
+    return vars(error).get("users_place", "")
 
 
 def _is_users(file: str) -> bool:

@@ -62,6 +62,10 @@ class Game(ABC):
     def defaults(self, serial: bool, until: str | None) -> dict[str, Any]:
         """The settings that a run on this game starts from, by their dotted names."""
 
+    def fine_tuning_defaults(self) -> dict[str, Any]:
+        """Further ones, for a run that starts from a trained policy."""
+        return {"learner.warmup_updates": 200}  # a fresh Adam's first steps are large enough to undo the policy
+
     @property
     @abstractmethod
     def scoring(self) -> Scoring: ...

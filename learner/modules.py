@@ -62,12 +62,13 @@ class QNetwork(nn.Module):
         """This first pass also gives lazy layers their shapes."""
         assert self.encoder is not None
         counts = set()
-        for rows in (2, 3):
+        for rows in (2, 3, 1):
             with torch.no_grad():
                 found = self.encoder.eval()(self._spec.nest([torch.ones(rows, *c.shape) for c in self._spec.columns]))
             if not (isinstance(found, Tensor) and found.ndim == 2 and len(found) == rows and found.shape[1]):
                 shown = f"shape {tuple(found.shape)}" if isinstance(found, Tensor) else f"a {type(found).__name__}"
-                raise InputError(f"the encoder must give (N, features), and for {rows} observations it gave {shown}")
+                hint = ". squeeze() with no argument also drops a batch axis of 1." * (rows == 1)
+                raise InputError(f"the encoder must give (N, features), and for N = {rows} it gave {shown}{hint}")
             if found.dtype != torch.float32:
                 raise InputError(f"the encoder must give float32, and gave {found.dtype}")
             counts.add(found.shape[1])
@@ -102,7 +103,11 @@ def _own_copy(encoder: object) -> nn.Module:
         raise InputError(f"the encoder must give a torch.nn.Module, and gave {type(encoder).__name__}")
     # torch cannot copy a tensor that a module has computed and kept, as the older weight_norm does.
     kept = [value for part in encoder.modules() for value in vars(part).values() if isinstance(value, Tensor)]
-    return copy.deepcopy(encoder, {id(tensor): tensor.detach().clone() for tensor in kept}).to("cpu", torch.float32)
+    own = copy.deepcopy(encoder, {id(tensor): tensor.detach().clone() for tensor in kept}).to("cpu", torch.float32)
+    for part in own.modules():
+        if isinstance(part, nn.TransformerEncoder):
+            part.use_nested_tensor = False  # or evaluation mode alone would put zeros in the padded places
+    return own
 
 
 def tensors_of(module: nn.Module) -> dict[str, Tensor]:

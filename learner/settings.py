@@ -32,6 +32,7 @@ class LearnerSettings(Section):
     double: bool = setting(True, "Pick the next action with the online network (double DQN).")
     loss: Literal["huber", "squared"] = setting("huber", "The built-in loss on a plain Q-value's error.")
     learning_rate: float = setting(6e-3, "Adam's first learning rate.", gt=0, le=1e30)
+    warmup_updates: Whole = setting(0, "Updates over which the learning rate first rises from 0.", ge=0, le=10**15)
     final_rate_share: float = setting(0.05, "The share of it that is left after the decay.", gt=0, le=1)
     decay_updates: Whole = setting(14_000, "Updates over which the learning rate falls linearly.", ge=1, le=10**15)
     weight_decay: float = setting(0.0, "Decoupled weight decay, as in AdamW.", ge=0, le=1)

@@ -3,10 +3,12 @@
 import logging
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import partial
 
 import onnx
 import torch
+from onnxscript.optimizer import optimize
 from torch import Tensor, nn
 
 from flappy_core.errors import InputError
@@ -18,26 +20,34 @@ from learner.modules import tensors_of
 
 def trace(module: nn.Module, inputs: Sequence[Tensor]) -> bytes:
     """In evaluation mode, for any size of batch."""
-    batch = torch.export.Dim("N")
     try:
         with _quietly():
-            exported = torch.export.export(
-                module.eval(), tuple(inputs), dynamic_shapes=(tuple({0: batch} for _ in inputs),), strict=False
-            )
+            exported = _capture(module.eval(), tuple(inputs))
             names = [input_name(number) for number in range(len(inputs))]
-            # Optimising would fold the weights into constants.
+            # Optimising has to wait until the weights are inputs, or it would fold them into constants.
             program = torch.onnx.export(
                 exported, dynamo=True, input_names=names, opset_version=OPSET, optimize=False, verbose=False
             )
+            assert program is not None
+            _make_weights_inputs((model := program.model_proto).graph, module)
+            model = optimize(model)
     except Exception as error:
         raise InputError(f"the network cannot be stored as ONNX: {_reason(error)}") from error
-    assert program is not None
-    model = program.model_proto
-    _make_weights_inputs(model.graph, module)
     model.graph.ClearField("value_info")
     for part in (model.graph, *model.graph.node, *model.graph.input, *model.graph.output, *model.graph.initializer):
         part.ClearField("metadata_props")  # stack traces, with the user's paths
     return model.SerializeToString()
+
+
+def _capture(module: nn.Module, inputs: tuple[Tensor, ...]) -> torch.export.ExportedProgram:
+    batch = torch.export.Dim("N")
+    export = partial(torch.export.export, module, inputs, dynamic_shapes=(tuple({0: batch} for _ in inputs),))
+    try:
+        return export(strict=False)
+    except Exception:
+        with suppress(Exception):
+            return export(strict=True)  # which takes less of Python, but keeps `len(x)` open
+        raise
 
 
 def _make_weights_inputs(graph: onnx.GraphProto, module: nn.Module) -> None:

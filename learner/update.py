@@ -28,7 +28,8 @@ class Rates(NamedTuple):
 
 def learning_rate(settings: LearnerSettings, done: np.ndarray) -> np.ndarray:
     """For the update that follows `done` updates."""
-    return settings.learning_rate * np.interp(done, [0, settings.decay_updates], [1, settings.final_rate_share])
+    risen = np.minimum((done + 1) / max(settings.warmup_updates, 1), 1)
+    return settings.learning_rate * risen * np.interp(done, [0, settings.decay_updates], [1, settings.final_rate_share])
 
 
 def schedule(settings: LearnerSettings, done: int, count: int) -> np.ndarray:

@@ -108,6 +108,7 @@ class Coordinator:
             if self._restorer.exact and self._plan.checkpoint:
                 pipeline.collector.resume_turns(self._plan.checkpoint.state["pipeline"])
         self._wait(self._evaluations.rank_stored, or_stop=True)
+        self._wait(self._evaluations.score_start, or_stop=True)
         found_at = (self._evaluations.best or {}).get("counters", {})
         if self._evaluations.outcome and found_at.get("updates", 0) >= pipeline.counts.updates:
             self._standing_counters = found_at  # the goal was met before this resume, and the checkpoint is no later
@@ -138,8 +139,8 @@ class Coordinator:
         return None
 
     def _early_ending(self) -> dict[str, Any] | None:
-        if self._callback.stopped:
-            return {"outcome": "stopped", "reason": "the callback asked for it"}
+        if reason := self._callback.reason:
+            return {"outcome": "stopped", "reason": reason}
         used = self._pipeline.counts._asdict() | {"wall_seconds": self._summary.clock.wall()}
         for budget, counter in BUDGETS.items():
             if (limit := getattr(self._settings, budget)) and used[counter] >= limit:

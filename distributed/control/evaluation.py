@@ -94,6 +94,12 @@ class EvaluationSchedule:
             self._evaluate(policy, self.cap if may_be_proved else None, lambda _: None, ranked)
         return False
 
+    def score_start(self) -> bool:
+        """Evaluate the policy that a run starts from, before any update. Call until it says that it is done."""
+        if self._starts_trained and self._due == 0:
+            self.dispatch(0)
+        return not self._starts_trained or self._due > 0 or self.outcome is not None
+
     def dispatch(self, updates: int, last: bool = False) -> bool:
         """Evaluate the learner's policy if that is due, or score it a `last` time."""
         if self.busy or self.outcome or (updates < self._due and not last):

@@ -10,6 +10,7 @@ from distributed.options.settings import SupervisionSettings
 from distributed.runtimes.roles import Role, RoleName
 from distributed.runtimes.runtime import PayloadLostError, Reply, RoleDiedError, Runtime
 from flappy_core.errors import FlappyError
+from flappy_core.user_code import described
 
 T = TypeVar("T")
 P = ParamSpec("P")
@@ -174,7 +175,7 @@ class Supervisor:
         if isinstance(error, RoleDiedError):
             cause = str(error)
         else:
-            cause = f"{type(error).__name__}: {error}"
+            cause = described(error)
             if worker.errors and self._clock - worker.errors[-1] > _FORGIVEN_AFTER:
                 worker.errors.clear()
             worker.errors.append(self._clock)

@@ -40,11 +40,8 @@ def initial_weights(source: Policy, settings: Settings, task: Task) -> tuple[Tas
     where, env = f"init_from ({settings.init_from})", source.game.get("env", "flappy")
     if env != settings.env and (env in BUILT_IN or settings.env in BUILT_IN):
         raise InputError(f"{where} plays {env}, and this run's env is {settings.env}")
-    if not task.spec.has_the_shapes_of(source.spec) or task.actions != source.actions:
-        raise InputError(
-            f"{where} takes {source.spec} to {source.actions} actions, "
-            f"and this game has {task.spec} and {task.actions} actions"
-        )
+    if reason := task.misfit(source.spec, source.features, source.actions):
+        raise InputError(f"{where} does not fit: {reason}")
     ours = task.game | settings.architecture()
     theirs = {name: source.game[name] for name in _OF_THE_FEATURES if name in source.game} | source.architecture
     unused = {"network.value_min", "network.value_max"} if source.atoms == 1 else set()

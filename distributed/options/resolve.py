@@ -75,7 +75,9 @@ def with_defaults(given: Values) -> Values:
     if chosen.get("init_from") is not None:
         chosen = inherited_settings(read_source(chosen["init_from"]), chosen.get("env")) | chosen
     outline = build(_Outline, {name: chosen[name] for name in fields(_Outline) if name in chosen})
-    values = make_game(outline).defaults(outline.serial, outline.until)
+    game = make_game(outline)
+    values = game.fine_tuning_defaults() if chosen.get("init_from") else {}
+    values |= game.defaults(outline.serial, outline.until)
     values |= ({"network.layers": ()} if chosen.get("encoder") else {}) | chosen  # the heads go right on an encoder
     if "until" not in given and values.get("target_score") is not None:
         values["until"] = "score"

@@ -23,6 +23,7 @@ BEFORE_THEY_EXISTED = {
     "loss": None,
     "init_from": None,
     "network.layer_norm": False,
+    "learner.warmup_updates": 0,
     "learner.max_grad_norm": None,
     "learner.cuda_graph": True,
 }

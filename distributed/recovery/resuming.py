@@ -58,9 +58,12 @@ def resumed_experiment(
 ) -> tuple[Experiment, Checkpoint]:
     """With the features that the run began with, and its checkpoint in the current format."""
     game, (spec, features) = make_game(settings, code), observed_by(checkpoint)
-    task = replace(game.task(), features=features)
-    if not (task.spec.has_the_shapes_of(spec) if is_format_1(checkpoint) else task.spec == spec):
-        raise InputError(f"the run cannot resume: it stored {spec}, and {game} now gives {task.spec}")
+    task = game.task()
+    if reason := task.misfit(spec, None if settings.encoder else features, task.actions):
+        raise InputError(f"the run cannot resume, since its policy no longer fits: {reason}")
+    if task.spec != spec and not is_format_1(checkpoint):
+        raise InputError(f"the run cannot resume: its replay holds {spec}, and {game} now gives {task.spec}")
+    task = replace(task, features=features)
     try:
         checkpoint = upgraded(checkpoint, task)
     except ValueError:

@@ -70,6 +70,15 @@ class Features:
             return False
         return all(encoding.fits(column.size) for encoding, column in zip(self.encodings, spec.columns, strict=False))
 
+    def covers(self, other: "Features", spec: ObservationSpec) -> bool:
+        """Whether these have a feature for each discrete value that `other` has one for."""
+        if not self.encodings:  # as in format 1, which had them as layers
+            discrete = any(isinstance(encoding, OneHot) for encoding in other.encodings)
+            return not discrete or self.count(spec) >= other.count(spec)
+        pairs = zip(self.encodings, other.encodings, strict=False)
+        both = [pair for pair in pairs if all(isinstance(encoding, OneHot) for encoding in pair)]
+        return all(set(zip(*ours, strict=True)) >= set(zip(*theirs, strict=True)) for ours, theirs in both)
+
     def encode(self, spec: ObservationSpec, observations: np.ndarray) -> np.ndarray:
         """(N, values) float32, before the layers."""
         count = len(observations)

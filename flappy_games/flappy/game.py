@@ -34,6 +34,16 @@ _REAL_PLE = {"actor.games": 1, "flow.message": 2048, "flow.samples_per_insert": 
 _SERIAL = {"flow.message": 4096, "flow.round": 32}
 # With no goal to detect, evaluations need not take a core from training.
 _TO_A_BUDGET = {"evaluation.every": 4096}
+# A bird that already flies has only rare crashes left to learn from. So it plays nearer to its policy, is checked
+# sooner, and spends more of its games and its batches on what the checks find.
+_FINE_TUNING = {
+    "exploration.base": 0.1,
+    "actor.rehearsal": 0.5,
+    "replay.alpha": 1,
+    "replay.beta": 0,
+    "learner.average_rate": 0.004,
+    "evaluation.every": 256,
+}
 
 
 class Flappy(Game):
@@ -78,6 +88,9 @@ class Flappy(Game):
         """The settings' own defaults are this game's, on Ray and until a proof."""
         cases = (_SERIAL, serial), (_TO_A_BUDGET, until == "budget"), (_REAL_PLE, self.settings.engine == "ple")
         return {name: value for values, applies in cases if applies for name, value in values.items()}
+
+    def fine_tuning_defaults(self) -> dict[str, Any]:
+        return super().fine_tuning_defaults() | _FINE_TUNING
 
     @property
     def scoring(self) -> Scoring:

@@ -1,5 +1,6 @@
 """Encoders, losses, wrappers, callbacks and starting weights, as users give them."""
 
+import itertools
 import json
 import os
 import shutil
@@ -16,6 +17,7 @@ from torch import nn
 import flappy_apex
 from distributed.options.settings_file import read_settings
 from flappy_apex import InputError, cli
+from tests.distributed.rigs import Shuffled, install
 from tests.learner.test_users_code import double_dqn
 from tests.support import (
     FLAPPY,
@@ -175,14 +177,15 @@ def test_a_callback_sees_every_row_and_a_true_result_ends_the_run_cleanly(tiny):
     np.testing.assert_equal(saved_tensors(resume(stopped, max_updates=64)), saved_tensors(tiny(max_updates=64)))
 
 
-def test_an_exception_in_a_callback_reaches_the_caller_after_the_run_is_saved(tiny):
+@pytest.mark.parametrize("kind", [PermissionError, SystemExit, KeyboardInterrupt])
+def test_an_exception_in_a_callback_reaches_the_caller_after_the_run_is_saved(tiny, kind):
     def callback(row):
         if row["updates"] >= 16:
-            raise PermissionError("the log is read-only")
+            raise kind("the log is read-only")
 
-    with pytest.raises(PermissionError, match="read-only"):
+    with pytest.raises(kind, match="read-only"):
         tiny(max_updates=10**6, callback=callback, run_dir="run")
-    assert summary_of("run")["outcome"] == "failed"
+    assert summary_of("run")["reason"] == f"the callback raised {kind.__name__}"
     assert saved_state("run")["pipeline"]["counts"]["updates"] == summary_of("run")["updates"] >= 16
 
 
@@ -228,3 +231,34 @@ def test_a_run_starts_from_a_policys_weights_network_and_game(tiny, source, chan
 def test_a_policy_that_does_not_fit_is_refused_with_the_difference(tiny, changes, complaint):
     with pytest.raises(InputError, match=complaint):
         flappy_apex.train(init_from=tiny(), **STILL | changes)
+
+
+def test_the_starting_policy_is_kept_where_training_overlaps_its_evaluation(tiny, proved_run, monkeypatch):
+    install(monkeypatch, Shuffled({"evaluator": 1e-6}))
+    values = {"init_from": proved_run, "network.layers": [64, 64], "learner.learning_rate": 1, "max_updates": 8}
+    wrecked = tiny(values | {"learner.warmup_updates": 0}, serial=False)
+    assert [row["score"] > 500 for row in wrecked.metrics() if "score" in row] == [True, False]
+    assert (wrecked.policy.updates, wrecked.best_score) == (0, 1000)
+
+
+def test_a_policy_that_is_already_proved_needs_no_update(proved_run):
+    again = flappy_apex.train(init_from=proved_run, serial=True, quiet=True)
+    assert (again.outcome, again.summary["updates"], again.best_score) == ("proved", 0, 1000)
+
+
+@pytest.mark.parametrize("released", [False, True])
+def test_a_game_with_discrete_values_that_the_policy_never_had_is_refused(tiny, released):
+    lake = ROOT / "tests/data/format-1/frozenlake" if released else tiny(env="FrozenLake-v1")
+    for attempt in (flappy_apex.evaluate, lambda policy, **game: flappy_apex.train(init_from=policy, **STILL | game)):
+        with pytest.raises(InputError, match="discrete values that the policy has no feature for"):
+            attempt(lake, env_kwargs={"map_name": "8x8"})
+
+
+def test_a_later_failure_names_its_line_in_the_users_code(tiny):
+    calls = itertools.count()
+
+    def tiring(*given):
+        return double_dqn(*given) if next(calls) < 9 else {}["more"]
+
+    with pytest.raises(flappy_apex.FlappyError, match=r"KeyError: 'more' \(test_own_code\.py, line \d+\)"):
+        tiny(loss=tiring)

@@ -311,6 +311,14 @@ def test_the_learning_rate_falls_linearly_then_stays():
     assert rates == pytest.approx([0.006, 0.002, 0.002])
 
 
+def test_a_warm_up_starts_with_small_steps():
+    learner = make(learning_rate=0.01, warmup_updates=4, final_rate_share=1)
+    before, rates = tensors(learner)["online"], [learner.train(1, Progress(), random_sample().pack())[0].learning_rate]
+    assert np.abs(tensors(learner)["online"] - before).max() == pytest.approx(0.0025, rel=1e-3)  # Adam's first step
+    rates += [learner.train(2, Progress(), random_sample(2).pack())[0].learning_rate for _ in range(2)]
+    assert rates == pytest.approx([0.005, 0.01, 0.01])
+
+
 def test_the_kept_policy_is_a_running_average():
     learner, online = make(average_rate=0.25), []
     for _ in range(5):

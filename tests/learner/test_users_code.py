@@ -134,6 +134,31 @@ def test_dropout_repeats_after_a_restore_and_leaves_the_users_generator_and_modu
     assert torch.equal(generator, torch.get_rng_state()) and torch.equal(kept, mine.weight) and mine.training
 
 
+class Padded(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.embed, self.stack = (
+            nn.Linear(1, 4),
+            nn.TransformerEncoder(nn.TransformerEncoderLayer(4, 2, 8, batch_first=True), 1),
+        )
+
+    def forward(self, x):
+        return self.stack(self.embed(x[..., None]), src_key_padding_mask=(0 * x + torch.arange(4)) > 2).mean(1)
+
+
+class Bagged(nn.EmbeddingBag):
+    def forward(self, x):
+        return super().forward((x > 0).long())
+
+
+@pytest.mark.parametrize("encoder", [lambda: Computes(lambda x: x.view(len(x), -1)), Padded, lambda: Bagged(2, 4)])
+def test_common_idioms_are_stored_with_the_values_that_training_has(encoder):
+    learner = make(blueprint=tried(encoder, dueling="none"))
+    learner.train(2, Progress(), random_sample(2).pack())
+    expected = learner._networks.evaluating(torch.tensor(OBSERVATIONS[:5])).detach()
+    np.testing.assert_allclose(Policy.unpack(learner.weights()).q_values(OBSERVATIONS[:5]), expected, atol=1e-5)
+
+
 class Unregistered(nn.Module):
     def __init__(self):
         super().__init__()
@@ -149,6 +174,7 @@ class Unregistered(nn.Module):
         (lambda: "network", "must give a torch.nn.Module, and gave str"),
         (lambda: Computes(lambda x: x[..., None]), r"must give \(N, features\).*shape \(2, 4, 1\)"),
         (lambda: Computes(lambda x: x.flatten()[None]), r"must give \(N, features\).*shape \(1, 8\)"),
+        (lambda: Computes(torch.squeeze), r"for N = 1 it gave shape \(4,\)\. squeeze"),
         (lambda: Computes(lambda x: (x, x)), "gave a tuple"),
         (lambda: Computes(lambda x: x.double()), "must give float32"),
         (lambda: nn.Linear(5, 4), "the encoder fails: RuntimeError: mat1 and mat2"),

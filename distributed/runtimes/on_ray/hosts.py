@@ -12,7 +12,7 @@ from threadpoolctl import threadpool_limits
 from distributed.precompile import precompile, precompile_once_here
 from distributed.runtimes.on_ray.shipping import settle_in
 from distributed.runtimes.roles import Role
-from flappy_core.user_code import blamed_on
+from flappy_core.user_code import blamed_on, note_place
 
 
 class Host:
@@ -56,7 +56,11 @@ class Host:
 
     def call(self, method: str, *arguments: Any) -> Any:
         """Ray makes an object of each part of a tuple, and the driver opens only the first."""
-        result = getattr(self._role, method)(*arguments)
+        try:
+            result = getattr(self._role, method)(*arguments)
+        except Exception as error:
+            note_place(error)
+            raise
         return (None, result) if isinstance(result, bytes) else result
 
 

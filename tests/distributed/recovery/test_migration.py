@@ -18,6 +18,7 @@ from flappy_core.codec import unpack
 from flappy_core.policy.layers import Layer
 from flappy_core.policy.policy import Policy, load_policy
 from flappy_core.transitions import as_records
+from flappy_games.catalog import KINDS
 from tests.support import ROOT, saved_state
 
 STORED = ROOT / "tests/data/format-1"
@@ -91,7 +92,11 @@ def test_a_new_run_can_start_from_its_policy(name):
 
 
 def test_every_later_setting_has_the_value_that_an_older_run_keeps():
-    assert set(fields()) - {*read_settings(STORED / "small/config.yaml"), *PLACES} == set(BEFORE_THEY_EXISTED)
+    of_later_games = [
+        name for game in KINDS if game.kind not in ("flappy", "bars", "gymnasium") for name in game.own_settings
+    ]
+    stored = {*read_settings(STORED / "small/config.yaml"), *PLACES, *of_later_games}
+    assert set(fields()) - stored == set(BEFORE_THEY_EXISTED)
 
 
 @pytest.mark.parametrize("name", ["default", "cartpole"])
