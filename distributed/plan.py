@@ -12,7 +12,7 @@ from typing import Any
 
 from distributed.experiment import Experiment, make_experiment
 from distributed.options.init_from import source_path
-from distributed.options.presets import Values
+from distributed.options.recipes import Values
 from distributed.options.resolve import resolve
 from distributed.options.settings import BUDGETS, Settings
 from distributed.recovery.mirroring import Mirror, anchored, is_url

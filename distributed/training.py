@@ -12,7 +12,7 @@ from distributed.control.stopping import Stop
 from distributed.monitoring.callback import Callback, RowCallback
 from distributed.monitoring.display import Display, closing_lines
 from distributed.monitoring.summary import Summary
-from distributed.options.presets import Values
+from distributed.options.recipes import Values
 from distributed.options.settings_file import settings_text
 from distributed.plan import Plan, make_plan
 from distributed.precompile import one_of_each, precompile

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, NoReturn, get_args, get_origin
 from pydantic import Field, TypeAdapter, ValidationError
 from pydantic.fields import FieldInfo
 
-from distributed.options.presets import Values
+from distributed.options.recipes import Values
 from distributed.options.resolve import fields, nearest
 from flappy_core.errors import InputError
 from flappy_core.section import Whole

@@ -8,7 +8,7 @@ from pydantic import ValidationError
 from pydantic.fields import FieldInfo
 
 from distributed.options.init_from import inherited_settings, read_source
-from distributed.options.presets import RECIPES, Values
+from distributed.options.recipes import RECIPES, Values
 from distributed.options.settings import Goal, Settings
 from flappy_core.errors import InputError
 from flappy_core.section import Section

@@ -7,7 +7,7 @@ from typing import Any
 
 import yaml
 
-from distributed.options.presets import Values
+from distributed.options.recipes import Values
 from distributed.options.resolve import flatten
 from distributed.options.settings import PLACES, Settings
 from flappy_core.errors import InputError

@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from distributed.options.presets import Values
+from distributed.options.recipes import Values
 from distributed.options.settings import Settings
 from distributed.options.settings_file import read_settings
 from distributed.recovery.migration import best_of, stored_settings

@@ -8,7 +8,7 @@ from distributed.control.flow import Sizes
 from distributed.control.shards import Shards
 from distributed.control.supervisor import Supervisor
 from distributed.experiment import Experiment, assemble
-from distributed.options.presets import Values
+from distributed.options.recipes import Values
 from distributed.options.resolve import build, flatten
 from distributed.options.settings import Settings
 from distributed.recovery.migration import is_format_1, observed_by, stored_settings, upgraded

@@ -9,7 +9,7 @@ import numpy as np
 
 from distributed.monitoring.display import figure
 from distributed.options.flags import Parser, given_settings, whole
-from distributed.options.presets import Values
+from distributed.options.recipes import Values
 from distributed.options.resolve import fields
 from distributed.options.settings_file import with_config
 from flappy_apex.commands.shared import add_json, emit, note, table

@@ -9,7 +9,7 @@ import numpy as np
 
 from distributed.monitoring.recording import scalars
 from distributed.options.flags import show
-from distributed.options.presets import Values
+from distributed.options.recipes import Values
 from distributed.options.settings_file import read_settings
 from flappy_apex.sweeps.plan import Sweep
 from flappy_core.errors import InputError

@@ -13,7 +13,7 @@ import numpy as np
 
 from distributed.experiment import make_experiment
 from distributed.monitoring.display import figure
-from distributed.options.presets import Values
+from distributed.options.recipes import Values
 from distributed.options.resolve import fields, resolve
 from distributed.options.settings_file import settings_text
 from distributed.resources import check_memory

@@ -6,7 +6,7 @@ from typing import Any
 
 from distributed.control.stopping import Stop
 from distributed.monitoring.display import Display
-from distributed.options.presets import Values
+from distributed.options.recipes import Values
 from distributed.training import train
 from flappy_core.errors import FlappyError
 from flappy_core.storage.run_folder import RunFolder

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection
 from contextlib import ExitStack
 from typing import Any
 
-from distributed.options.presets import Values
+from distributed.options.recipes import Values
 from distributed.runtimes.on_ray.connecting import connect, environment
 from distributed.runtimes.on_ray.shipping import fingerprint, settle_in
 from flappy_apex.sweeps.trial import run_trial
