@@ -113,7 +113,7 @@ class _Builder:
             "functions": model.functions,
         }
         self._opset = next(each.version for each in model.opset_import if not each.domain)
-        return model.graph.output[0].name
+        return self.apply("Transpose", model.graph.output[0].name)
 
     def head(self, policy: Policy, x: str) -> None:
         apply, dueling = self.apply, policy.dueling != "none"

@@ -1,5 +1,8 @@
 """msgpack with numpy arrays: the one encoding of messages and stored files."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from io import BytesIO
 from typing import Any
 
 import msgpack
@@ -16,8 +19,27 @@ def pack(value: Any) -> bytes:
 
 def unpack(data: bytes) -> Any:
     """Decode `data`. Arrays are read-only and share no memory with it; nothing is allocated that it does not back."""
-    try:
+    with _decoding():
         return msgpack.unpackb(data, object_hook=_decode)
+
+
+def pack_with_rows(fields: dict[str, Any], rows: np.ndarray) -> bytes:
+    """The rows' bytes follow the msgpack, so that they can be read where they lie."""
+    return b"".join([pack([fields, rows.shape]), rows.ravel().data])
+
+
+def unpack_with_rows(data: bytes) -> tuple[dict[str, Any], np.ndarray]:
+    """The rows are a view of `data`."""
+    reader = msgpack.Unpacker(BytesIO(data), object_hook=_decode, max_buffer_size=max(min(len(data), 2**31), 1))
+    with _decoding():
+        fields, shape = reader.unpack()
+        return fields, np.frombuffer(data, np.uint8, offset=reader.tell()).reshape(shape)
+
+
+@contextmanager
+def _decoding() -> Iterator[None]:
+    try:
+        yield
     except (ValueError, TypeError, KeyError, OverflowError, msgpack.UnpackException) as error:
         raise InputError(f"not valid msgpack ({error or type(error).__name__})") from None
 

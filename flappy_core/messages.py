@@ -5,7 +5,7 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
-from flappy_core.codec import pack, unpack
+from flappy_core.codec import pack_with_rows, unpack_with_rows
 from flappy_core.errors import InputError
 
 
@@ -19,12 +19,14 @@ class Message:
         raise NotImplementedError
 
     def pack(self) -> bytes:
-        return pack(vars(self))
+        fields = dict(vars(self))
+        return pack_with_rows(fields, fields.pop("rows", np.empty(0, np.uint8)))
 
     @classmethod
     def unpack(cls, data: bytes) -> Self:
         try:
-            return cls(**unpack(data))
+            fields, rows = unpack_with_rows(data)
+            return cls(**fields | ({"rows": rows} if "rows" in cls.__dataclass_fields__ else {}))
         except (TypeError, ValueError, AttributeError):
             raise InputError(f"not a well-formed {cls.__name__} message") from None
 

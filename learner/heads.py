@@ -5,6 +5,18 @@ from torch import Tensor
 
 from learner.settings import NetworkSettings
 
+_FEW_ACTIONS = 200
+
+
+def best_actions(values: Tensor) -> Tensor:
+    """(1, N) from (actions, N). A tie goes to the lowest."""
+    if (count := len(values)) <= _FEW_ACTIONS:
+        return values.max(0, keepdim=True).indices
+    # torch walks down each column in turn, which leaves the cache. These passes go along the rows.
+    is_best = torch.ge(values, values.amax(0), out=values.new_empty(values.shape))
+    from_the_end = is_best.mul_(torch.arange(count, 0.0, -1, device=values.device)[:, None]).amax(0, keepdim=True)
+    return count - from_the_end.long().clamp_(min=1)
+
 
 class Head:
     def __init__(self, settings: NetworkSettings, actions: int, device: torch.device) -> None:
@@ -31,7 +43,7 @@ class Head:
         if self._dueling == "mean":
             advantages = advantages.sub(value, alpha=1 / self._actions)
         else:
-            best = outputs[:, :columns].reshape(1 + self._actions, -1)[1:].max(0, keepdim=True).indices
+            best = best_actions(outputs[:, :columns].reshape(1 + self._actions, -1)[1:])
             advantages = advantages.scatter_add(0, best, -value)
         return torch.cat([value, advantages]).view(-1, columns)
 

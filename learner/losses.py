@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from learner.batches import Batch
-from learner.heads import Head
+from learner.heads import Head, best_actions
 from learner.settings import LearnerSettings, NetworkSettings
 
 
@@ -40,7 +40,7 @@ def pick_loss(settings: LearnerSettings, network: NetworkSettings, head: Head) -
 def next_actions(online: Tensor, target: Tensor, head: Head | None, double: bool) -> Tensor:
     """(1, batch): the best at each next observation, by the online network under double DQN or else by the target."""
     chooser = online[:, target.shape[1] :] if double else target
-    return (head.values(chooser) if head else chooser).max(0, keepdim=True).indices
+    return best_actions(head.values(chooser) if head else chooser)
 
 
 class QLoss:

@@ -68,15 +68,15 @@ class ModuleNetworks(Networks):
     def forward(self, inputs: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
         self.resample_noise()
         now, later = [x[: self._size] for x in inputs], [x[self._size :] for x in inputs]
-        target = self.run(self.frozen, later).T.contiguous()
-        choosing = [self.run(self.evaluating, later).T] if self._double else []
+        target = self.run(self.frozen, later)
+        choosing = self.run(self.evaluating, later) if self._double else None
         with torch.enable_grad():
             self._outputs = self.run(self.training, now)
-        return torch.cat([self._outputs.T, *choosing], dim=1).contiguous(), target
+        return self._outputs.detach() if choosing is None else torch.cat([self._outputs, choosing], dim=1), target
 
     def backward(self, gradient: Tensor) -> None:
         assert self._outputs is not None
-        self.differentiate(self._outputs, gradient.T)
+        self.differentiate(self._outputs, gradient)
         self._outputs = None
 
     def differentiate(self, result: Tensor, gradient: Tensor | None = None) -> None:

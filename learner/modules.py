@@ -16,7 +16,20 @@ from learner.blueprint import Blueprint
 from learner.shapes import convolved_count, linear_layers
 
 
-class NoisyLinear(nn.Linear):
+class Linear(nn.Linear):
+    def forward(self, inputs: Tensor) -> Tensor:
+        return functional.linear(inputs, *self.drawn())
+
+    def by_unit(self, inputs: Tensor) -> Tensor:
+        """(units, N) in place of (N, units), which spares the heads a slow transposition."""
+        weight, bias = self.drawn()
+        return torch.addmm(bias[:, None], weight, inputs.T)
+
+    def drawn(self) -> tuple[Tensor, Tensor]:
+        return self.weight, self.bias
+
+
+class NoisyLinear(Linear):
     """With factorised Gaussian noise. It has none until the first `resample`."""
 
     def __init__(self, inputs: int, units: int, scale: float) -> None:
@@ -28,17 +41,15 @@ class NoisyLinear(nn.Linear):
     def resample(self) -> None:
         self._noise[:] = factorised_noise(*(torch.randn(size, device=self.bias.device) for size in self.weight.shape))
 
-    def forward(self, inputs: Tensor) -> Tensor:
+    def drawn(self) -> tuple[Tensor, Tensor]:
         if not self._noise:
-            return super().forward(inputs)
+            return super().drawn()
         weight, bias = self._noise
-        return functional.linear(
-            inputs, self.weight.addcmul(self.weight_scale, weight), self.bias.addcmul(self.bias_scale, bias)
-        )
+        return self.weight.addcmul(self.weight_scale, weight), self.bias.addcmul(self.bias_scale, bias)
 
 
 class QNetwork(nn.Module):
-    """From the observation's columns with an encoder, or else from its features, to the last layer's (N, units)."""
+    """From the observation's columns with an encoder, or else from its features, to the last layer's (units, N)."""
 
     def __init__(self, task: Task, blueprint: Blueprint) -> None:
         super().__init__()
@@ -50,7 +61,7 @@ class QNetwork(nn.Module):
         self.convolutions = nn.ModuleList(nn.Conv2d(*pair, kernel_size=2, stride=2) for pair in pairs)
         inputs = convolved_count(task, network) if self.encoder is None else self._encoded_count()
         layers = {
-            name: NoisyLinear(inputs, units, network.noise) if network.noise else nn.Linear(inputs, units)
+            name: NoisyLinear(inputs, units, network.noise) if network.noise else Linear(inputs, units)
             for name, (units, inputs) in linear_layers(network, inputs, task.actions).items()
         }
         hidden = [layers.pop(f"hidden.{depth}") for depth in range(len(network.layers))]
@@ -83,10 +94,10 @@ class QNetwork(nn.Module):
         for layer, norm in zip(self.hidden, self.norms or [None] * len(self.hidden), strict=True):
             x = self._activation(layer(x) if norm is None else norm(layer(x)))
         if self.output is not None:
-            return self.output(x)
+            return self.output.by_unit(x)
         assert self.value is not None and self.advantage is not None
         for_value, for_advantage = x.chunk(2, dim=1)
-        return torch.cat([self.value(for_value), self.advantage(for_advantage)], dim=1)
+        return torch.cat([self.value.by_unit(for_value), self.advantage.by_unit(for_advantage)])
 
     def _convolve(self, features: Tensor) -> Tensor:
         """Odd sides are padded with zeros, so that no row or column is dropped."""

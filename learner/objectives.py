@@ -71,7 +71,7 @@ class QFunction:
         networks = self._networks
         online = networks.training if torch.is_grad_enabled() else networks.evaluating
         inputs = networks.prepare([column.pick(observations)[None] for column in self._spec.columns])
-        joined = self._head.join(networks.run(online if self._online else networks.frozen, [x[0] for x in inputs]).T)
+        joined = self._head.join(networks.run(online if self._online else networks.frozen, [x[0] for x in inputs]))
         self.answers.append((observations, joined))
         return joined
 

@@ -76,7 +76,7 @@ def _compare(
             tensor.copy_(torch.tensor(weights[name]))
 
         def values(batch: np.ndarray) -> np.ndarray:
-            return head.values(head.join(module(*_inputs(task, blueprint, batch)).T)).numpy()
+            return head.values(head.join(module(*_inputs(task, blueprint, batch)))).numpy()
 
         expected = values(observations)
 

@@ -1,6 +1,6 @@
 """One gradient step, with clipping, Adam and the target and average blends. It never waits for the device."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -12,16 +12,14 @@ from learner.networks import Networks
 from learner.objectives import Objective
 from learner.settings import LearnerSettings
 
-_BETA1, _BETA2, _EPSILON = 0.9, 0.999, 1e-8
-_NEARLY_ZERO = 1e-30  # torch's square root on a CPU is ten times slower on zeros, which dead units give
+_ADAM: dict[str, Any] = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "maximize": False}
 
 
 class Rates(NamedTuple):
     """What changes from one update to the next. These are tensors, so that a captured graph can take new ones."""
 
-    scale: Tensor  # Adam's step is momentum / (scale * sqrt(variance) + offset)
-    offset: Tensor
-    keep: Tensor  # what weight decay leaves
+    learning_rate: Tensor
+    number: Tensor  # of this update, counted from 1
     target: Tensor
     average: Tensor
 
@@ -35,17 +33,12 @@ def learning_rate(settings: LearnerSettings, done: np.ndarray) -> np.ndarray:
 def schedule(settings: LearnerSettings, done: int, count: int) -> np.ndarray:
     """The fields of `Rates` for the next `count` updates, (count, fields)."""
     number = np.arange(done + 1, done + count + 1)
-    rate = learning_rate(settings, number - 1)
-    step = rate / (1 - _BETA1**number)
     if settings.target_update == "soft":
         target = np.full(count, settings.target_rate)
     else:
         target = (number % settings.target_period == 0) * float(settings.target_unit == "updates")
-    scale = 1 / (step * np.sqrt(1 - _BETA2**number))
     average = np.maximum(settings.average_rate, 1 / number)  # a plain mean at first, so the initial weights drop out
-    return np.stack([scale, _EPSILON / step, 1 - rate * settings.weight_decay, target, average], axis=1).astype(
-        np.float32
-    )
+    return np.stack([learning_rate(settings, number - 1), number, target, average], axis=1, dtype=np.float32)
 
 
 class Update:
@@ -58,7 +51,7 @@ class Update:
         self._buffers = {"online": networks.online_buffers, "target": networks.target_buffers, "average": average}
         # Counters cannot be blended, and a mask of infinities would turn into NaN.
         self._blends = {name: t.is_floating_point() and bool(t.isfinite().all()) for name, t in average.items()}
-        self._scratch = torch.empty_like(networks.online)
+        self._adam: Any = _ADAM | {"amsgrad": settings.amsgrad, "weight_decay": settings.weight_decay}
 
     def named(self, part: str) -> dict[str, Tensor]:
         """Views of one part of the state, with a network's buffers."""
@@ -69,14 +62,11 @@ class Update:
         if most := self._settings.max_grad_norm:
             gradient = gradient * (most / (gradient.norm() + 1e-6)).clamp_(max=1)
         online, target, average, momentum, variance, peak = self.state.values()
-        momentum.lerp_(gradient, 1 - _BETA1)
-        variance.lerp_(torch.mul(gradient, gradient, out=self._scratch), 1 - _BETA2)
-        if self._settings.amsgrad:
-            variance = torch.maximum(peak, variance, out=peak)
-        if self._settings.weight_decay:
-            online.mul_(rates.keep)
-        deviation = torch.add(variance, _NEARLY_ZERO, out=self._scratch).sqrt_()
-        online.addcdiv_(momentum, deviation.mul_(rates.scale).add_(rates.offset), value=-1)
+        peaks = [peak] * self._settings.amsgrad
+        # The kernel of torch.optim.AdamW(fused=True), whose own bookkeeping would add a tenth to a small update.
+        torch._fused_adamw_(
+            [online], [gradient], [momentum], [variance], peaks, [rates.number], lr=rates.learning_rate, **self._adam
+        )
         target.lerp_(online, rates.target)
         average.lerp_(online, rates.average)
         if self._blends:

@@ -8,7 +8,7 @@ import numpy as np
 from distributed.options.resolve import build, flatten
 from distributed.options.settings import Settings
 from flappy_core.codec import pack, unpack
-from flappy_core.messages import Sample
+from flappy_core.messages import Priorities, Sample
 from flappy_core.policy.features import Features
 from flappy_core.spec import ObservationSpec
 from flappy_core.storage.checkpoints import Checkpoint
@@ -58,6 +58,8 @@ def upgraded(checkpoint: Checkpoint, task: Task) -> Checkpoint:
     state, settings = dict(checkpoint.state), stored_settings(checkpoint.state["settings"])
     pipeline = dict(state["pipeline"])
     learner = pipeline.pop("learner")
+    if waiting := pipeline["priorities"]:
+        pipeline["priorities"] = [[Priorities(**unpack(message)).pack() for message in shard] for shard in waiting]
     state |= {
         "spec": task.spec.to_fields(),
         "features": task.features.to_fields(),

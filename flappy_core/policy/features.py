@@ -20,7 +20,9 @@ class Scaling(NamedTuple):
     scale: Any
 
     def __call__(self, values: Any) -> Any:
-        return ((values + self.shift) * self.scale).clip(-LARGEST_SCALED, LARGEST_SCALED)
+        scaled = values + self.shift
+        scaled *= self.scale
+        return scaled.clip(-LARGEST_SCALED, LARGEST_SCALED)
 
     def fits(self, size: int) -> bool:
         finite = np.isfinite(self.shift).all() and np.isfinite(self.scale).all()

@@ -23,7 +23,7 @@ def input_name(number: int) -> str:
 @dataclass(frozen=True, eq=False)
 class Graph:
     model: bytes
-    """From float32 inputs with a batch axis, and from the weights, to the last layer's (N, units)."""
+    """From float32 inputs with a batch axis, and from the weights, to the last layer's (units, N)."""
     weights: dict[str, np.ndarray]
     """The module's parameters and buffers, by their names in torch."""
     units: int
@@ -31,13 +31,12 @@ class Graph:
     """For each noisy layer, the scales of its weights and, as a last column, of its bias. Only actors get them."""
 
     def __call__(self, inputs: Sequence[np.ndarray]) -> np.ndarray:
-        """(units, N)."""
         if not len(inputs[0]):
             return np.empty((self.units, 0), np.float32)
         feed = self._fed_weights | {input_name(number): array for number, array in enumerate(inputs)}
         try:
             (outputs,) = _session(self.model).run(None, feed)
-            return np.ascontiguousarray(outputs.reshape(len(inputs[0]), self.units).T)
+            return outputs.reshape(self.units, len(inputs[0]))
         except Exception as error:  # onnxruntime's have no common base
             raise _cannot_run(error) from None
 

@@ -30,7 +30,7 @@ class CompiledNetworks(Networks):
         self.online_buffers, self.target_buffers = {}, {}
         self._features, self._size = DeviceFeatures(task, device), settings.batch_size
         self._columns = self._size * (1 + settings.double)  # double DQN runs both observations in one pass
-        design = ACTIVATIONS[network.activation], products_for(device, settings)
+        design = ACTIVATIONS[network.activation], products_for(device, settings, max(map(len, drawn)))
         self._online = _Passes(self._matrices(self.online), *design, self._columns)
         self._online.bind_backward(self._matrices(self.gradient), self._size)
         self._target = _Passes(self._matrices(self.target), *design, self._size)
@@ -46,7 +46,7 @@ class CompiledNetworks(Networks):
         return views
 
     def prepare(self, columns: Sequence[Tensor]) -> list[Tensor]:
-        return [self._features(columns).contiguous()]
+        return [self._features(columns)]
 
     def forward(self, inputs: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
         (features,) = inputs
@@ -64,6 +64,8 @@ class _Passes:
     def __init__(self, matrices: list[Tensor], bounds: tuple[float, float], products: Products, columns: int) -> None:
         self._matrices, self._bounds, self._products = matrices, bounds, products
         self._inputs = inputs = [_rows(matrix, matrix.shape[1], columns) for matrix in matrices]
+        if not products.needs_rows:  # so that wide observations, which come one after another, are not transposed
+            inputs[0] = inputs[0].new_ones(columns, len(inputs[0])).T
         self._features, self._outputs = inputs[0][:-1], matrices[-1].new_empty(len(matrices[-1]), columns)
         self._forward = [
             products.bind(products.activate, matrix, before, after[:-1], *bounds)

@@ -20,7 +20,7 @@ from learner import cuda_graph
 from learner.batches import Batch, importance_weights
 from learner.blueprint import Blueprint
 from learner.compiled import tiles
-from learner.heads import Head
+from learner.heads import Head, best_actions
 from learner.learner import Learner
 from learner.losses import CategoricalLoss, QLoss
 from learner.modules import NoisyLinear
@@ -111,6 +111,13 @@ def test_loss_worked_out_by_hand(settings, errors, slopes, losses):
 def test_dueling_heads_worked_out_by_hand(kind, expected):
     head = Head(NetworkSettings(dueling=kind), 2, CPU)
     assert head.join(torch.tensor([[10.0], [1.0], [3.0]]))[:, 0].tolist() == expected
+
+
+@pytest.mark.parametrize("actions", [3, 201, 5000])
+def test_the_best_action_is_the_first_of_the_highest(actions):
+    values = np.float32(np.random.default_rng(0).integers(-40, 0, (actions, 50)))
+    assert best_actions(torch.tensor(values)).tolist() == [values.argmax(0).tolist()]
+    assert best_actions(torch.full((actions, 1), np.nan)).item() in range(actions)
 
 
 def test_categorical_projection_worked_out_by_hand():

@@ -66,7 +66,7 @@ def test_attention_trains_and_is_stored_and_exported_with_its_trained_weights():
     exported = onnxruntime.InferenceSession(to_onnx(policy).SerializeToString())
     for count in (1, 8):
         with torch.no_grad():
-            outputs = module(torch.tensor(OBSERVATIONS[:count]))
+            outputs = module(torch.tensor(OBSERVATIONS[:count])).T
         expected = outputs[:, :1] + outputs[:, 1:] - outputs[:, 1:].mean(1, keepdim=True)
         np.testing.assert_allclose(policy.q_values(OBSERVATIONS[:count]), expected, atol=1e-5)
         np.testing.assert_allclose(exported.run(None, {"observation": OBSERVATIONS[:count]})[1], expected, atol=1e-5)
@@ -155,7 +155,7 @@ class Bagged(nn.EmbeddingBag):
 def test_common_idioms_are_stored_with_the_values_that_training_has(encoder):
     learner = make(blueprint=tried(encoder, dueling="none"))
     learner.train(2, Progress(), random_sample(2).pack())
-    expected = learner._networks.evaluating(torch.tensor(OBSERVATIONS[:5])).detach()
+    expected = learner._networks.evaluating(torch.tensor(OBSERVATIONS[:5])).detach().T
     np.testing.assert_allclose(Policy.unpack(learner.weights()).q_values(OBSERVATIONS[:5]), expected, atol=1e-5)
 
 
