@@ -11,6 +11,7 @@ import numpy as np
 from flappy_core.errors import InputError
 
 DTYPES = {np.dtype(code).str for code in "?bBhHiIqQefd"}
+_BYTES_HEADERS = {b"\xc4": 2, b"\xc5": 3, b"\xc6": 5}  # the length of each of msgpack's, by its first byte
 
 
 def pack(value: Any) -> bytes:
@@ -24,16 +25,17 @@ def unpack(data: bytes) -> Any:
 
 
 def pack_with_rows(fields: dict[str, Any], rows: np.ndarray) -> bytes:
-    """The rows' bytes follow the msgpack, so that they can be read where they lie."""
-    return b"".join([pack([fields, rows.shape]), rows.ravel().data])
+    """The rows' bytes come last, so that they can be read where they lie."""
+    return pack([fields, rows.shape, rows.ravel().data])
 
 
 def unpack_with_rows(data: bytes) -> tuple[dict[str, Any], np.ndarray]:
     """The rows are a view of `data`."""
-    reader = msgpack.Unpacker(BytesIO(data), object_hook=_decode, max_buffer_size=max(min(len(data), 2**31), 1))
+    reader = msgpack.Unpacker(BytesIO(data), object_hook=_decode, max_buffer_size=max(min(len(data), 2**31 - 1), 1))
     with _decoding():
-        fields, shape = reader.unpack()
-        return fields, np.frombuffer(data, np.uint8, offset=reader.tell()).reshape(shape)
+        _, fields, shape = reader.read_array_header(), reader.unpack(), reader.unpack()
+        first = reader.tell() + _BYTES_HEADERS[reader.read_bytes(1)]
+        return fields, np.frombuffer(data, np.uint8, offset=first).reshape(shape)
 
 
 @contextmanager
