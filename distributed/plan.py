@@ -13,7 +13,7 @@ from typing import Any
 from distributed.experiment import Experiment, make_experiment
 from distributed.options.init_from import source_path
 from distributed.options.recipes import Values
-from distributed.options.resolve import resolve
+from distributed.options.resolve import resolve, spells_none
 from distributed.options.settings import BUDGETS, Settings
 from distributed.recovery.mirroring import Mirror, anchored, is_url
 from distributed.recovery.reopening import recheck_proof, recover, reopen
@@ -64,7 +64,7 @@ def make_plan(given: Values, resume: Path | str | None, notify: Callable[[str], 
     with ExitStack() as on_error:
         ledger = checkpoint = mirror = None
         given = (code := UserCode()).adopt(given)
-        if given.get("init_from") is not None and str(given["init_from"]).lower() not in ("none", "null"):
+        if given.get("init_from") is not None and not spells_none(str(given["init_from"])):
             given["init_from"] = source_path(given["init_from"])
         if resume is None:
             settings = resolve(given)

@@ -53,6 +53,8 @@ class Column:
         """To this column's dtype. Raises ValueError, with the first value that it cannot hold."""
         given = np.asarray(values)
         if given.dtype == self.dtype:
+            if given.dtype.kind != "f":
+                return given
             array = given
         else:
             with np.errstate(over="ignore", invalid="ignore"):

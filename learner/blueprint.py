@@ -11,7 +11,7 @@ from flappy_core.policy.layers import LayerStack
 from flappy_core.policy.policy import Policy
 from flappy_core.task import Task
 from learner.settings import NetworkSettings
-from learner.shapes import Weights, layer_names, to_stack, with_bias
+from learner.shapes import Weights, layer_names, output_units, to_stack, with_bias
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,7 +47,7 @@ class Blueprint:
             scales = {f"{layer}.{part}_scale" for layer in layers for part in ("weight", "bias")}
             noise = {layer: with_bias(weights, layer, "_scale") for layer in layers if with_noise}
             kept = {name: array for name, array in weights.items() if name not in scales}
-            network = Graph(self.graph, kept, (task.actions + (settings.dueling != "none")) * settings.atoms, noise)
+            network = Graph(self.graph, kept, output_units(settings, task.actions), noise)
         support = np.linspace(settings.value_min, settings.value_max, settings.atoms, dtype=np.float32)
         return Policy(
             task.spec,

@@ -24,6 +24,10 @@ def convolved_count(task: Task, network: NetworkSettings) -> int:
     return network.convolutions[-1] * rows * columns
 
 
+def output_units(network: NetworkSettings, actions: int) -> int:
+    return (actions + (network.dueling != "none")) * network.atoms
+
+
 def linear_layers(network: NetworkSettings, inputs: int, actions: int) -> dict[str, tuple[int, int]]:
     """The units and the inputs of each. Split streams take a half each of a last hidden layer that is twice as wide."""
     layers = {}
@@ -32,7 +36,7 @@ def linear_layers(network: NetworkSettings, inputs: int, actions: int) -> dict[s
         layers[f"hidden.{depth}"], inputs = (width, inputs), width
     if network.split_streams:
         return layers | {"value": (network.atoms, inputs // 2), "advantage": (actions * network.atoms, inputs // 2)}
-    return layers | {"output": ((actions + (network.dueling != "none")) * network.atoms, inputs)}
+    return layers | {"output": (output_units(network, actions), inputs)}
 
 
 def weight_shapes(task: Task, network: NetworkSettings) -> Shapes:

@@ -91,10 +91,14 @@ class _Outline(GameSettings):
     until: Goal = "proof"
 
 
+def spells_none(text: str) -> bool:
+    return text.lower() in ("none", "null")
+
+
 def _with_nones(values: Values, known: dict[str, FieldInfo]) -> Values:
     def is_none(name: str, value: Any) -> bool:
         optional = name in known and type(None) in get_args(known[name].annotation)
-        return optional and isinstance(value, str) and value.lower() in ("none", "null")
+        return optional and isinstance(value, str) and spells_none(value)
 
     return {name: None if is_none(name, value) else value for name, value in values.items()}
 
