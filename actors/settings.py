@@ -39,6 +39,9 @@ class EvaluationSettings(Section):
     every: Whole = setting(
         512, "Least updates between two evaluations, but for the few that start the curve.", ge=1, le=10**15
     )
+    lead: Whole | None = setting(
+        None, "Updates after which the learner waits for an evaluation that is under way; none for never.", ge=1
+    )
     episodes: Whole = setting(100, "Greedy games in an evaluation.", ge=1, le=100_000)
     picking_episodes: Whole | None = setting(
         None, "Fewer games for picking the best policy; solving and the final score still use all.", ge=1, le=100_000

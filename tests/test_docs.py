@@ -11,24 +11,31 @@ from distributed.options.resolve import fields, with_defaults
 from tests.support import FLAPPY, ROOT, run, starts_ray
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+RELEASED = ROOT / "tests/data/released-docs"
 SETTINGS_PAGE = ROOT / "docs/settings.md"
 MARK = "<!-- `python -m tests.test_docs` writes the rest of this page. -->\n"
 
 
 def examples(page):
-    return re.findall(r"^```(sh|python)\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
-
-
-@pytest.mark.parametrize("page", [page for page in PAGES[1:] if examples(page)], ids=lambda page: page.name)
-@starts_ray
-def test_examples_run(page):
-    for language, code in examples(page):
+    """Each Python program and each line of shell, as a command."""
+    blocks = re.findall(r"^```(sh|python)\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+    for language, code in blocks:
         if language == "python":
-            run([sys.executable, "-c", code])
+            yield [sys.executable, "-c", code]
             continue
         for program, *arguments in map(shlex.split, code.splitlines()):
             assert program == "flappy"
-            run([*FLAPPY, *arguments])
+            yield [*FLAPPY, *arguments]
+
+
+@pytest.mark.parametrize(
+    "name", sorted({page.name for page in [*PAGES[1:], *RELEASED.iterdir()] if any(examples(page))})
+)
+@starts_ray
+def test_examples_run_and_so_do_those_of_the_last_release(name):
+    today, released = ([*examples(page)] if page.exists() else [] for page in (ROOT / "docs" / name, RELEASED / name))
+    for command in today + [command for command in released if command not in today]:
+        run(command)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -134,7 +134,7 @@ class Coordinator:
                 if saver.due:
                     saver.begin()
                 elif pipeline.rounds.mid_round or not evaluations.dispatch(pipeline.counts.updates) or overlaps:
-                    pipeline.dispatch()
+                    pipeline.dispatch(evaluations.horizon)
             self._turn()
         return None
 

@@ -3,6 +3,7 @@
 Policies rank by a proof, then by having solved the game, then by their score in the same games under the same cap.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -50,7 +51,8 @@ class EvaluationSchedule:
         self._starts_trained = settings.init_from is not None
         self._early = early_evaluations(self._every) if plan.game.quick_episodes else [0] * self._starts_trained
         self._due = [*self._early, self._every][0]
-        self._evaluated_at = -1
+        self._lead = settings.evaluation.lead or math.inf
+        self._asked_at, self._evaluated_at = 0, -1
         self._asking: object | None = None
 
     @property
@@ -71,6 +73,11 @@ class EvaluationSchedule:
     @property
     def busy(self) -> bool:
         return self._asking is not None
+
+    @property
+    def horizon(self) -> float:
+        """The update from which the learner has to wait."""
+        return self._asked_at + self._lead if self.busy else math.inf
 
     def has_evaluated(self, updates: int) -> bool:
         return updates == self._evaluated_at or self.outcome is not None
@@ -106,7 +113,7 @@ class EvaluationSchedule:
             return False
         if not (self._supervisor.is_up(LEARNER) and self._supervisor.is_up(EVALUATOR)):
             return False
-        too_early = bool(self._early) and not self._starts_trained
+        too_early = bool(self._early) and not (self._starts_trained and updates == 0)
         check_from = _WORTH_CHECKING if self._prove and not (last or too_early) else None
 
         def done(taken_at: dict[str, Any], result: EvaluationResult) -> None:
@@ -126,6 +133,7 @@ class EvaluationSchedule:
                 self._evaluate(policy, check_from, partial(self._keep_if_best, policy), partial(done, self._counters()))
 
         self._asking = request = object()
+        self._asked_at = updates
         self._supervisor.call(LEARNER, LearnerRole.policy).then(ask, self.abandon)
         return True
 

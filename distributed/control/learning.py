@@ -63,10 +63,12 @@ class Rounds:
     def leave(self) -> None:
         self._learner_open, self._unfinished = False, None
 
-    def start(self, progress: Progress) -> bool:
+    def start(self, progress: Progress, horizon: float) -> bool:
         """Set one round going, if one may."""
         allowed = (self._settings.max_updates or np.inf) - self.updates - self._promised
         if not self._learner_open or allowed <= 0 or self.in_flight > self._sizes.prefetch:
+            return False
+        if self.updates + self._promised >= horizon:
             return False
         if (round_ := self._unfinished) is not None:
             self._unfinished = None

@@ -3,6 +3,7 @@
 Payloads pass through only by reference, and the work grows with messages, not with actors.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -84,10 +85,13 @@ class Pipeline:
         others = max(min(self.collector.actors, self._parallelism) - 1, 0)
         self._limiter.allow_ahead(min(others * self._sizes.message, self._settings.replay.capacity // 2))
 
-    def dispatch(self) -> None:
-        """Start all the work that the limiter allows; where nothing overlaps, one piece."""
+    def dispatch(self, horizon: float = math.inf) -> None:
+        """Start all the work that the limiter allows; where nothing overlaps, one piece.
+
+        No round starts at or after update `horizon`.
+        """
         collector, rounds = self.collector, self.rounds
-        while (rounds.start(collector.progress) or collector.start(rounds.weights)) and self._parallelism:
+        while (rounds.start(collector.progress, horizon) or collector.start(rounds.weights)) and self._parallelism:
             pass
 
     def get_state(self) -> dict[str, Any]:

@@ -26,6 +26,7 @@ BEFORE_THEY_EXISTED = {
     "learner.warmup_updates": 0,
     "learner.max_grad_norm": None,
     "learner.cuda_graph": True,
+    "evaluation.lead": None,
     "evaluation.picking_episodes": None,
 }
 """What a run that is older than one of these settings did, whatever its default becomes."""

@@ -21,9 +21,10 @@ from flappy_core.errors import InputError
 from flappy_core.storage.files import reading, write_atomically
 from flappy_core.storage.run_folder import RunFolder, lasting
 from flappy_core.user_code import CODE_SETTINGS, UserCode
-from flappy_games.catalog import make_game
+from flappy_games.settings import GameSettings
 
 _MOST_TRIALS = 100_000
+_OF_THE_NETWORK = ("network", "encoder", "loss", "init_from")
 _DECIDED = ("seed", "serial", "run_dir", "mirror")
 
 
@@ -86,18 +87,18 @@ def ranking_table(ranking: list[dict[str, Any]]) -> list[list[Any]]:
 
 def _check_points(base: Values, points: list[Values], named: list[Values]) -> frozenset[str]:
     """Refuses what could not train, and gives the modules of the user's code."""
-    code, modules, tried = UserCode(), set(), set()
+    code, modules, tasks = UserCode(), set(), {}
     for values in named:
         code.adopt(values)
     for point in points:
         settings = resolve(base | point).model_copy(update={"serial": True})
         code.permit(dict(settings))
         modules |= code.modules(dict(settings))
-        if (own := (settings.encoder, settings.loss, settings.network.layer_norm)) in tried and any(own):
-            check_memory(settings, make_game(settings, code).task())  # trying the same code again takes seconds
-        else:
-            make_experiment(settings, code)
-            tried.add(own)
+        # Trying the same environment and the same network again would take seconds.
+        tried = repr([getattr(settings, name) for name in (*GameSettings.model_fields, *_OF_THE_NETWORK)])
+        if tried not in tasks:
+            tasks[tried] = make_experiment(settings, code).task
+        check_memory(settings, tasks[tried])
     return frozenset(modules)
 
 

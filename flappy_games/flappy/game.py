@@ -34,15 +34,15 @@ _REAL_PLE = {"actor.games": 1, "flow.message": 2048, "flow.samples_per_insert": 
 _SERIAL = {"flow.message": 4096, "flow.round": 32}
 # With no goal to detect, evaluations need not take a core from training.
 _TO_A_BUDGET = {"evaluation.every": 4096}
-# A bird that already flies has only rare crashes left to learn from. So it plays nearer to its policy, is checked
-# sooner, and spends more of its games and its batches on what the checks find.
+# A bird that already flies has only rare crashes left to learn from. So it plays nearer to its policy, spends more
+# of its games and its batches on what the checks find, and does not train far ahead of them.
 _FINE_TUNING = {
     "exploration.base": 0.1,
     "actor.rehearsal": 0.5,
     "replay.alpha": 1,
     "replay.beta": 0,
     "learner.average_rate": 0.004,
-    "evaluation.every": 256,
+    "evaluation.lead": 512,
 }
 
 

@@ -64,3 +64,11 @@ def test_every_actor_feeds_every_shard(tiny, monkeypatch):
     tiny(actors=4, max_updates=200)
     names = [name for name, what, _ in runtime.calls if what in ("play", "insert")]
     assert len(set(zip(names[::2], names[1::2], strict=True))) == 4 * 2
+
+
+@pytest.mark.parametrize("lead", [24, None])
+def test_the_learner_waits_for_an_evaluation_that_is_overdue(tiny, monkeypatch, lead):
+    install(monkeypatch, Shuffled({"evaluator": 0.002}))
+    rows = tiny({"evaluation.lead": lead}, serial=False, max_updates=400).metrics()
+    ahead = max(row["updates"] - row["policy_updates"] for row in rows if "score" in row)
+    assert ahead <= 24 + 8 if lead else ahead > 100
