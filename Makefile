@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := pip install --quiet --constraint constraints.txt
 
-.PHONY: setup setup-ci setup-peers train test test-cluster gpu-check lint study benchmark benchmark-quick benchmark-gym
+.PHONY: setup setup-ci setup-peers train test test-cluster gpu-check lint study benchmark benchmark-quick benchmark-gym benchmark-gym-race
 
 setup: .venv/ready
 
@@ -63,5 +63,13 @@ benchmark: setup-peers .venv-peers/torchrl/ready
 benchmark-quick: setup-peers .venv-peers/torchrl/ready
 	.venv-peers/bin/python -m benchmarks.race --seeds 101 --peer-seconds 20 --rate-seconds 5 $(ARGS)
 
-benchmark-gym: setup-peers
+# Without their dependencies: MiniGrid asks for pygame-ce, which changes PLE's game, and works as well with pygame.
+.venv/tasks/ready: benchmarks/tasks.txt | .venv/ready
+	$(BIN)/$(INSTALL) --no-deps --upgrade --target $(@D) --requirement $<
+	touch $@
+
+benchmark-gym: .venv/tasks/ready
+	PYTHONPATH=.venv/tasks $(BIN)/python -m benchmarks.gym_suite $(ARGS)
+
+benchmark-gym-race: setup-peers
 	.venv-peers/bin/python -m benchmarks.gym_race $(ARGS)

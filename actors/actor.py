@@ -1,18 +1,22 @@
 """The actor: plays many games with its own epsilon and turns them into transitions."""
 
+import math
+import time
+
 import numpy as np
 
+from actors.choosing import choose
 from actors.exploration import epsilon
 from actors.n_step import NStepBuffer
 from actors.settings import ActorSettings, ExplorationSettings
 from flappy_core.codec import pack, unpack
 from flappy_core.errors import DivergedError, FlappyError
-from flappy_core.kernels import kernel
-from flappy_core.messages import PlayReport, Progress
+from flappy_core.masks import legal_values
+from flappy_core.messages import PlayLimits, PlayReport, Progress
 from flappy_core.policy.policy import Policy
 from flappy_core.roles import ActorRole
 from flappy_core.spec import ObservationSpec
-from flappy_core.transitions import TERMINATED, TRUNCATED, as_records
+from flappy_core.transitions import ONGOING, TERMINATED, TRUNCATED, as_records
 from flappy_games.episodes import NO_LIMIT, Episodes
 from flappy_games.game import Game
 
@@ -29,56 +33,91 @@ class Actor(ActorRole):
         games: int,
         steps: int,
         seed: np.random.SeedSequence,
+        first_index: int = 0,
     ) -> None:
-        """Actor `index` of `actors`, which plays `steps` steps of `games` games for each message."""
+        """Actor `index` of `actors`, which plays `steps` steps of `games` games for each message.
+
+        Its copies of an environment are numbered from `first_index`.
+        """
         self._game, self._settings, self._exploration = game, settings, exploration
         self._index, self._actors = index, actors
         engine_seed, own_seed = seed.spawn(2)
         self._rng = np.random.default_rng(own_seed)
-        self._engine = game.engine(games, engine_seed, training=True)
-        self._buffer = NStepBuffer(steps, games, self._engine.spec, settings.n_step, settings.discount)
-        self._episodes = Episodes(games, self._engine.unscored_terminal_reward, settings.time_limit)
+        sleeping = None if game.steps_together else game.sleeping_engine(games, engine_seed, first_index)
+        self._engine = engine = sleeping or game.engine(games, engine_seed, training=True)
+        self._sleeps, self._awake = sleeping is not None, 0 if sleeping else games
+        self._has_time_for_more = True
+        mask_size = 0 if engine.masks is None else engine.masks.shape[1]
+        self._buffer = NStepBuffer(steps, games, engine.spec, settings.n_step, settings.discount, mask_size)
+        self._episodes = Episodes(games, engine.unscored_terminal_reward, settings.time_limit)
+        self._persistent = np.zeros(games, np.bool_)
+        self._held = np.zeros((games, 2), np.int64)  # each game's random action, and the steps for which it stays
 
-    def play(self, weights: bytes, progress: Progress, starts: bytes | None = None) -> tuple[PlayReport, bytes]:
-        policy = Policy.unpack(weights).with_noise(self._rng)
+    def play(
+        self, weights: bytes, progress: Progress, starts: bytes | None = None, limits: PlayLimits | None = None
+    ) -> tuple[PlayReport, bytes]:
+        buffer, policy = self._buffer, Policy.unpack(weights).with_noise(self._rng)
         rate = epsilon(self._exploration, self._index, self._actors, progress)
         if curriculum := self._game.settings.curriculum_steps:
             self._engine.set_difficulty(min(progress.steps / curriculum, 1))
         self._episodes.totals[:] = 0
-        self._shape_rewards(self._fill(policy, rate, None if starts is None else unpack(starts)))
-        transitions = self._buffer.flush()
+        steps, deadline = buffer.length - buffer.filled, time.monotonic() + (limits.seconds if limits else math.inf)
+        with self._engine.playing():
+            self._wake(limits.games if limits else len(self._held))
+            steps = min(steps, max(limits.transitions // self._awake, 1)) if limits else steps
+            self._shape_rewards(self._fill(policy, rate, None if starts is None else unpack(starts), steps, deadline))
+        self._has_time_for_more = time.monotonic() < deadline
+        transitions = buffer.flush()
         if not np.isfinite(transitions.priorities).all():
-            if not np.isfinite(as_records(transitions.rows, self._buffer.spec)["return"]).all():
+            if not np.isfinite(as_records(transitions.rows, buffer.record)["return"]).all():
                 raise FlappyError(f"the rewards of {self._game} add up to more than a float32 holds")
             raise DivergedError("the Q-values are no longer finite. Lower learner.learning_rate.")
         episodes, scores, lengths, _ = self._episodes.totals.tolist()
-        report = PlayReport(len(transitions.rows), int(episodes), scores, int(lengths), rate, policy.updates)
-        return report, transitions.pack()
+        counts = len(transitions.rows), int(episodes), scores, int(lengths)
+        return PlayReport(*counts, rate, policy.updates, self._engine.take_info()), transitions.pack()
 
-    def _fill(self, policy: Policy, rate: float, starts: np.ndarray | None) -> slice:
-        """Play until the buffer is full, and give the steps of it that are new."""
+    def _wake(self, games: int) -> None:
+        """One more at a time, and only while messages fill quickly: more copies do nothing for a slow environment."""
+        if self._awake < games and (self._has_time_for_more or not self._awake):
+            self._engine.wake(self._awake)
+            self._awake += 1
+
+    def _fill(self, policy: Policy, rate: float, starts: np.ndarray | None, steps: int, deadline: float) -> slice:
+        """Play into the buffer, and give the steps of it that are new."""
         engine, buffer, episodes = self._engine, self._buffer, self._episodes
-        first = buffer.filled
-        draws = self._rng.random((buffer.length - first, len(episodes.ended)))
-        values = policy.values(engine.observations)
-        for t in range(first, buffer.length):
+        first, masks = buffer.filled, engine.masks
+        draws = self._rng.random((steps, len(episodes.ended)))
+        ways = rate, self._settings.cut_returns, self._persistent, self._held
+        values = legal_values(policy.values(engine.observations), masks)
+        for t in range(first, first + steps):
             buffer.observations[t] = engine.observations
-            _choose(values, rate, draws[t - first], buffer.actions[t], buffer.values[t])
+            if masks is not None:
+                buffer.masks[t] = masks
+            choose(values, draws[t - first], *ways, buffer.actions[t], buffer.values[t], buffer.cuts[t])
             step = engine.step(buffer.actions[t])
             buffer.next_observations[t], buffer.rewards[t] = engine.observations, step.rewards
+            if masks is not None:
+                buffer.next_masks[t] = masks
             if episodes.record(step):
                 self._restart(episodes.ended, starts)
-            buffer.endings[t] = episodes.endings
-            values = policy.values(engine.observations)
+            buffer.endings[t], buffer.filled = episodes.endings, t + 1
+            values = legal_values(policy.values(engine.observations), masks)
             values.max(0, out=buffer.next_values[t])
-        buffer.filled, played = buffer.length, slice(first, None)
+            if time.monotonic() > deadline:
+                break
+        played = slice(first, buffer.filled)
         if (cut := buffer.endings[played] == TRUNCATED).any():  # their next observation is not the one after the reset
-            buffer.next_values[played][cut] = policy.values(buffer.next_observations[played][cut]).max(0)
+            values = policy.values(buffer.next_observations[played][cut])
+            buffer.next_values[played][cut] = legal_values(
+                values, None if masks is None else buffer.next_masks[played][cut]
+            ).max(0)
         return played
 
     def _restart(self, ended: np.ndarray, starts: np.ndarray | None) -> None:
         episodes = self._episodes
         self._engine.reset(ended)
+        if share := self._exploration.persistence:
+            self._held[ended], self._persistent[ended] = 0, self._rng.random(np.count_nonzero(ended)) < share
         episodes.limits[ended], episodes.uncounted[ended] = self._settings.time_limit or NO_LIMIT, False
         if starts is not None:
             # The same share of every actor's games, and for an actor with few games the same share of the actors.
@@ -104,6 +143,7 @@ class Actor(ActorRole):
 
     def get_state(self) -> bytes:
         parts = {"episodes": self._episodes.arrays(), "n_step": self._buffer.get_state()}
+        parts |= {"exploration": {"held": self._held, "persistent": self._persistent}}
         return pack(parts | {"engine": self._engine.get_state(), "rng": self._rng.bit_generator.state})
 
     def set_state(self, data: bytes) -> None:
@@ -111,6 +151,8 @@ class Actor(ActorRole):
         if state["engine"] is None:
             return  # these games cannot be saved, so they start afresh
         self._rng.bit_generator.state = state["rng"]
+        if exploration := state.get("exploration"):
+            self._held[:], self._persistent[:] = exploration["held"], exploration["persistent"]
         self._engine.set_state(state["engine"])
         self._buffer.set_state(state["n_step"])
         for name, array in self._episodes.arrays().items():
@@ -118,26 +160,26 @@ class Actor(ActorRole):
 
     def close(self) -> None:
         self._engine.close()
+        if self._sleeps:  # its episodes end here
+            last = self._buffer.endings[: self._buffer.filled][-1:]
+            last[last == ONGOING] = TRUNCATED
+            self._awake = self._episodes.lengths[:] = self._episodes.scores[:] = 0
 
 
 def precompile() -> None:
     """Run the actor's own kernels once, with no game."""
     buffer = NStepBuffer(2, 2, ObservationSpec.vector(2), n=1, discount=1.0)
-    _choose(buffer.values, 0.0, np.zeros(2), buffer.actions[0], buffer.values[0])
+    held = np.zeros((2, 2), np.int64)
+    choose(
+        buffer.values,
+        np.zeros(2),
+        0.0,
+        False,
+        buffer.cuts[1],
+        held,
+        buffer.actions[0],
+        buffer.values[0],
+        buffer.cuts[0],
+    )
     buffer.filled = 2
     buffer.flush()
-
-
-@kernel
-def _choose(values: np.ndarray, rate: float, draws: np.ndarray, actions: np.ndarray, taken: np.ndarray) -> None:
-    """Epsilon-greedy. A draw below the rate is uniform below it, so it also picks the random action."""
-    count = len(values)
-    for game in range(len(draws)):
-        action = 0
-        if draws[game] < rate:
-            action = min(int(draws[game] / rate * count), count - 1)
-        else:
-            for other in range(1, count):
-                if values[other, game] > values[action, game]:
-                    action = other
-        actions[game], taken[game] = action, values[action, game]

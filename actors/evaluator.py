@@ -3,29 +3,36 @@
 import math
 import time
 from collections.abc import Generator
-from contextlib import closing
 from typing import Any
 
 import numpy as np
 
 from actors.settings import EvaluationSettings
 from flappy_core.codec import pack
+from flappy_core.errors import EnvError
 from flappy_core.messages import EvaluationRequest, EvaluationResult
 from flappy_core.policy.policy import Policy
 from flappy_core.roles import EvaluatorRole
-from flappy_games.game import Game
-from flappy_games.scoring import play_games
+from flappy_games.game import MOST_COPIES, Game
+from flappy_games.scoring import Match, Results, Scorer, child_seed
 
 _SLICE_SECONDS = 0.25
+_MOST_GAMES, _FEWEST_GAMES, _MOST_FAILURES = 100_000, 10, 5
+_LONGEST_GAME, _LONGEST_CONFIRMATION = 4, 16  # times the steps that a ranking may take
 _TRYING, _CONFIRMING, _REPORTING, _REHEARSING, _RANKING = range(5)  # no two of these share a game
 
 
 class Evaluator(EvaluatorRole):
     """Works in short slices, so that a long check can be told from a hang and never delays an exit."""
 
-    def __init__(self, game: Game, settings: EvaluationSettings, seed: np.random.SeedSequence) -> None:
+    def __init__(
+        self, game: Game, settings: EvaluationSettings, seed: np.random.SeedSequence, copies: int = MOST_COPIES
+    ) -> None:
         self._game = game.for_evaluation()
         self._settings, self._seed = settings, seed
+        self._scorer = Scorer(self._game, seed, copies)
+        self._steps = 0
+        self._errors: list[EnvError] = []
         self._work: Generator[float, None, EvaluationResult] | None = None
 
     def begin(self, policy: bytes, request: EvaluationRequest) -> EvaluationResult | None:
@@ -43,50 +50,99 @@ class Evaluator(EvaluatorRole):
         return None
 
     def _evaluate(self, policy: Policy, request: EvaluationRequest) -> Generator[float, None, EvaluationResult]:
-        began, settings = time.monotonic(), self._settings
+        began, settings, solved = time.monotonic(), self._settings, False
         if request.purpose == "check":
             rng = np.random.default_rng(self._stream(_REHEARSING, policy.updates))
-            result = yield from self._game.check(policy, settings.proof_states, rng)
-            starts = b"" if result.starts is None else pack(result.starts)
+            proof = yield from self._game.check(policy, settings.proof_states, rng)
+            starts = b"" if proof.starts is None else pack(proof.starts)
             return EvaluationResult(
-                policy.updates, proof=result.as_dict(), starts=starts, seconds=time.monotonic() - began
+                policy.updates, proof=proof.as_dict(), starts=starts, seconds=time.monotonic() - began
             )
-        solved = False
+        self._steps, self._errors, ranking_steps = 0, [], 0
         if request.purpose == "report":
-            scores = yield from self._play(policy, settings.episodes, self._stream(_REPORTING, policy.updates))
+            match = self._match(_REPORTING, policy, max(settings.episodes, request.games))
+            results = yield from self._play(policy, match, request.seconds)
         else:
-            games = settings.picking_episodes or settings.episodes
-            scores = yield from self._play(policy, games, self._stream(_RANKING), request.cap)
+            results = yield from self._play(policy, self._ranking(request), in_turn=request.steps is not None)
+            ranking_steps = self._steps
             if request.target is not None:
-                solved = yield from self._solves(policy, request.target, scores, request.cap)
-        return EvaluationResult(policy.updates, scores, solved, seconds=time.monotonic() - began)
+                solved = yield from self._solves(policy, request.target, results, request)
+        if self._game.settings.env_copies == 1:  # the actor needs it back
+            self.close()
+        return EvaluationResult(
+            policy.updates,
+            results.statistics() if results else {},
+            solved,
+            seconds=time.monotonic() - began,
+            returns=results.returns,
+            steps=self._steps,
+            confirming_steps=self._steps - ranking_steps,
+            errors=self._errors,
+        )
+
+    def _ranking(self, request: EvaluationRequest) -> Match:
+        settings, steps, scoring = self._settings, request.steps, self._game.scoring
+        games, cap = settings.picking_episodes, request.cap or scoring.max_score
+        if steps is None:
+            return Match(self._stream(_RANKING), games or settings.episodes, cap)
+        longest = _LONGEST_GAME * steps if _LONGEST_GAME * steps < (scoring.max_steps or math.inf) else None
+        return Match(self._stream(_RANKING), games or _MOST_GAMES, cap, longest, lambda r: r.steps >= steps, batch=8)
+
+    def _match(self, purpose: int, policy: Policy, games: int, **more: Any) -> Match:
+        return Match(self._stream(purpose, policy.updates), games, self._game.scoring.max_score, **more)
 
     def _solves(
-        self, policy: Policy, target: float, ranked: dict[str, Any], cap: float | None
+        self, policy: Policy, target: float, ranked: Results, request: EvaluationRequest
     ) -> Generator[float, None, bool]:
         """Every policy is ranked in the same games, which may happen to be hard, so a near miss gets fresh ones."""
-        whole = self._game.scoring.max_score
-        share = cap / whole if cap and whole else 1.0  # the least of a whole game's score that a capped one shows
-        if ranked["mean"] + 2 * ranked["std"] / math.sqrt(ranked["episodes"]) < target * share:
+        whole, episodes = self._game.scoring.max_score, self._settings.episodes
+        share = request.cap / whole if request.cap and whole else 1.0  # the least of a whole game's score that it shows
+        if ranked.mean + 2 * ranked.error < target * share:
             return False
-        sets = {} if ranked["mean"] >= target else {_TRYING: ranked["episodes"]}
-        for purpose, games in (sets | {_CONFIRMING: self._settings.episodes}).items():
-            scores = yield from self._play(policy, games, self._stream(purpose, policy.updates), needed=target)
-            if scores["mean"] < target:
+        if request.steps is None and ranked.mean < target:
+            tried = yield from self._play(policy, self._match(_TRYING, policy, len(ranked), needed=target))
+            if tried.mean < target:
                 return False
-        return True
+        if request.steps is not None and ranked.cut and ranked.mean < 0:  # it may have much more to lose
+            return False
+        most_steps = _LONGEST_CONFIRMATION * (request.steps or 0)
+
+        def is_clear(results: Results) -> bool:
+            """Noisy scores need more than `episodes` games, or a weak policy would pass by luck."""
+            if len(results) < episodes:
+                return request.steps is not None and len(results) >= 5 and results.mean + results.error < target
+            return not target <= results.mean < target + 2 * results.error or results.steps >= most_steps
+
+        match = self._match(_CONFIRMING, policy, _MOST_GAMES, enough=is_clear, batch=episodes, needed=target)
+        results = yield from self._play(policy, match, request.seconds)
+        if len(results) < episodes:  # time ran out
+            return len(results) >= _FEWEST_GAMES and results.mean - 2 * results.error >= target
+        return results.mean >= target
 
     def _stream(self, *key: int) -> np.random.SeedSequence:
-        return np.random.SeedSequence(self._seed.entropy, spawn_key=(*self._seed.spawn_key, *key))
+        return child_seed(self._seed, *key)
 
     def _play(
-        self,
-        policy: Policy,
-        games: int,
-        seed: np.random.SeedSequence,
-        cap: float | None = None,
-        needed: float | None = None,
-    ) -> Generator[float, None, dict[str, Any]]:
-        max_score, max_steps, _ = self._game.scoring
-        with closing(self._game.engine(games, seed)) as engine:
-            return (yield from play_games(policy, engine, cap or max_score, max_steps, needed))
+        self, policy: Policy, match: Match, seconds: float = math.inf, in_turn: bool = False
+    ) -> Generator[float, None, Results]:
+        """An environment that fails now and then gets new copies, so that it cannot keep a long match from ending."""
+        results, deadline, failures, self._scorer.lost = Results(), time.monotonic() + seconds, 0, 0
+        while True:
+            before = len(results)
+            try:
+                for share in self._scorer.play(policy, match, results, in_turn):
+                    if time.monotonic() > deadline:
+                        break
+                    yield share
+            except EnvError as error:
+                if (failures := 1 if len(results) > before else failures + 1) >= _MOST_FAILURES:
+                    raise
+                self._errors.append(error)
+                self._scorer.close()
+                self._scorer.lost += 1
+            else:
+                self._steps += results.steps
+                return results
+
+    def close(self) -> None:
+        self._scorer.close()

@@ -7,7 +7,8 @@ from flappy_core.messages import Progress
 def epsilon(settings: ExplorationSettings, actor: int, actors: int, progress: Progress) -> float:
     if settings.schedule == "ladder":
         rung = actor / (actors - 1) if actors > 1 else 0.5  # a lone actor at the top would never get far
-        return settings.base ** (1 + settings.spread * rung)
+        opening = 1 - progress.steps / settings.opening if settings.opening else 0
+        return max(settings.base ** (1 + settings.spread * rung), opening)
     count = getattr(progress, settings.unit)
     if settings.schedule == "exponential":
         return max(settings.start * settings.decay**count, settings.end)

@@ -13,9 +13,10 @@ from flappy_core.transitions import IDLE, ONGOING, TERMINATED, as_rows, transiti
 class NStepBuffer:
     """Recent steps, as (step, game) arrays. The last n - 1 wait here for the steps that complete them."""
 
-    def __init__(self, steps: int, games: int, spec: ObservationSpec, n: int, discount: float) -> None:
-        self.spec, self._n, self._discount = spec, n, discount
-        self._record = transition_dtype(spec)
+    def __init__(
+        self, steps: int, games: int, spec: ObservationSpec, n: int, discount: float, mask_size: int = 0
+    ) -> None:
+        self._n, self._discount, self.record = n, discount, transition_dtype(spec, mask_size)
         self.length, self.filled = steps + n - 1, 0
         shape = (self.length, games)
         self.observations, self.next_observations = np.zeros(shape, spec.dtype), np.zeros(shape, spec.dtype)
@@ -24,6 +25,8 @@ class NStepBuffer:
         self.endings = np.zeros(shape, np.int32)
         self.values = np.zeros(shape, np.float32)  # Q of the action taken
         self.next_values = np.zeros(shape, np.float32)  # best Q of the next observation
+        self.masks, self.next_masks = (np.zeros((*shape, mask_size), np.bool_) for _ in range(2))
+        self.cuts = np.zeros(shape, np.bool_)  # steps that no earlier step's return runs into
 
     def _arrays(self) -> dict[str, np.ndarray]:
         """By the names that checkpoints store them under, with observations as bytes."""
@@ -35,15 +38,18 @@ class NStepBuffer:
             "endings": self.endings,
             "values": self.values,
             "next_values": self.next_values,
+            "masks": self.masks,
+            "next_masks": self.next_masks,
+            "cuts": self.cuts,
         }
 
     def flush(self) -> Transitions:
         """One transition for each step that has n - 1 steps after it."""
         ready, arrays = max(self.filled - (self._n - 1), 0), self._arrays()
-        records = np.zeros(np.count_nonzero(self.endings[:ready] != IDLE), self._record)
+        records = np.zeros(np.count_nonzero(self.endings[:ready] != IDLE), self.record)
         rows, priorities = as_rows(records), np.empty(len(records), np.float32)
-        tails = records.view(np.float32).reshape(len(records), self._record.itemsize // 4)
-        tail = self._record.fields["action"][1] // 4  # type: ignore[index]
+        tails = records.view(np.float32).reshape(len(records), self.record.itemsize // 4)
+        tail = self.record.fields["action"][1] // 4  # type: ignore[index]
         _assemble(ready, self._n, self._discount, rows, tails, tail, priorities, **arrays)
         for array in arrays.values():
             array[: self.filled - ready] = array[ready : self.filled]
@@ -56,7 +62,7 @@ class NStepBuffer:
     def set_state(self, state: dict[str, Any]) -> None:
         self.filled = len(state["actions"])
         for name, array in self._arrays().items():
-            array[: self.filled] = state[name]
+            array[: self.filled] = state.get(name, 0)
 
 
 @kernel
@@ -75,6 +81,9 @@ def _assemble(
     endings: np.ndarray,
     values: np.ndarray,
     next_values: np.ndarray,
+    masks: np.ndarray,
+    next_masks: np.ndarray,
+    cuts: np.ndarray,
 ) -> None:
     """`floats` is `rows` as float32, in which the action, the return and the discount start at column `tail`."""
     _, games, size = observations.shape
@@ -87,7 +96,7 @@ def _assemble(
             for last in range(first, first + n):
                 total += scale * rewards[last, game]
                 scale *= discount
-                if endings[last, game] != ONGOING:
+                if endings[last, game] != ONGOING or (last + 1 < first + n and cuts[last + 1, game]):
                     break
             if endings[last, game] == TERMINATED:  # a truncated game could have gone on, so it bootstraps
                 scale = 0.0
@@ -96,5 +105,8 @@ def _assemble(
             for place in range(np.uint64(size)):
                 rows[count, np.uint64(size) + place] = next_observations[last, game, place]
             integers[count, tail], floats[count, tail + 1], floats[count, tail + 2] = actions[first, game], total, scale
+            for action in range(masks.shape[2]):
+                rows[count, 4 * (tail + 3) + action] = masks[first, game, action]
+                rows[count, 4 * (tail + 3) + masks.shape[2] + action] = next_masks[last, game, action]
             priorities[count] = abs(total + scale * next_values[last, game] - values[first, game])
             count += 1

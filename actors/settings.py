@@ -11,16 +11,24 @@ class ExplorationSettings(Section):
     )
     base: float = setting(0.4, "Ladder: the first actor's epsilon.", ge=0, le=1)
     spread: float = setting(7.0, "Ladder: the last actor's epsilon is base ** (1 + spread).", ge=0, le=100)
+    opening: Whole = setting(0, "Ladder: the steps over which every epsilon first falls from 1.", ge=0, le=10**15)
     start: float = setting(1.0, "Exponential and linear: the first epsilon.", ge=0, le=1)
     end: float = setting(0.05, "Exponential and linear: the last epsilon.", ge=0, le=1)
     decay: float = setting(0.999995, "Exponential: the factor for each step or episode.", gt=0, le=1)
     horizon: Whole = setting(200_000, "Linear: the steps or episodes from start to end.", ge=1, le=10**15)
+    persistence: float = setting(
+        0.0,
+        "Share of episodes in which a random action is held: for k steps or more, once in k (ez-greedy).",
+        ge=0,
+        le=1,
+    )
     unit: Literal["steps", "episodes"] = setting("steps", "What the decay counts, over the whole run.")
 
 
 class ActorSettings(Section):
     games: Whole = setting(64, "Games that each actor plays at once.", ge=1, le=65_536)
     n_step: Whole = setting(5, "Steps of reward in a transition.", ge=1, le=100)
+    cut_returns: bool = setting(False, "End a return before an action that exploring chose against the policy.")
     discount: float = setting(0.99, "Discount for each step.", ge=0, le=1)
     time_limit: Whole | None = setting(1000, "Steps after which a training episode is cut short.", ge=1, le=10**15)
     reward_scale: float = setting(1.0, "Shaping: the factor on the game's own rewards.", gt=0, le=1e6)
@@ -44,6 +52,12 @@ class EvaluationSettings(Section):
     )
     episodes: Whole = setting(100, "Greedy games in an evaluation.", ge=1, le=100_000)
     picking_episodes: Whole | None = setting(
-        None, "Fewer games for picking the best policy; solving and the final score still use all.", ge=1, le=100_000
+        None, "The most games for picking the best policy; solving and the final score still use all.", ge=1, le=100_000
+    )
+    share: float | None = setting(
+        None,
+        "The most of a run's steps that picking the best policy takes. Its games then grow with the run.",
+        gt=0,
+        lt=1,
     )
     proof_states: Whole = setting(2 * 10**9, "States after which a check gives up.", ge=1, le=10**15)

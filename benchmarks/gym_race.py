@@ -1,11 +1,11 @@
-"""Time to each environment's reward threshold: the default command, then Stable-Baselines3's DQN, seed by seed."""
+"""Time to each environment's reward threshold: ours, then Stable-Baselines3's DQN and PPO, seed by seed."""
 
 import argparse
 import statistics
 
 from benchmarks.harness import run_peer, save, seeds, spread, train_once
 
-# RL Baselines3 Zoo 2.9.2, hyperparams/dqn.yml.
+# RL Baselines3 Zoo 2.9.2, hyperparams/dqn.yml and ppo.yml. `every` is our own: the steps between two examinations.
 SHARED = {"gamma": 0.99, "policy_kwargs": {"net_arch": [256, 256]}}
 CARTPOLE = SHARED | {
     "steps": 50_000,
@@ -31,44 +31,74 @@ OTHERS = SHARED | {
     "exploration_fraction": 0.12,
     "exploration_final_eps": 0.1,
 }
+MOUNTAIN_CAR = SHARED | {
+    "steps": 120_000,
+    "gamma": 0.98,
+    "learning_rate": 4e-3,
+    "batch_size": 128,
+    "buffer_size": 10_000,
+    "learning_starts": 1000,
+    "target_update_interval": 600,
+    "train_freq": 16,
+    "gradient_steps": 8,
+    "exploration_fraction": 0.2,
+    "exploration_final_eps": 0.07,
+}
+PPO = {"steps": 1_000_000, "games": 16, "n_epochs": 4, "gae_lambda": 0.98}
+CARTPOLE_PPO = {"steps": 100_000, "games": 8, "n_steps": 32, "batch_size": 256, "gae_lambda": 0.8, "gamma": 0.98}
+FALLING = {"learning_rate": lambda left: 1e-3 * left, "clip_range": lambda left: 0.2 * left}
 ZOO = {
-    "CartPole-v1": CARTPOLE | {"every": 512},
-    "Acrobot-v1": OTHERS | {"every": 1000},
-    "LunarLander-v3": OTHERS | {"every": 2500},
+    "CartPole-v1": {"DQN": CARTPOLE | {"every": 512}, "PPO": CARTPOLE_PPO | FALLING | {"n_epochs": 20, "every": 512}},
+    "Acrobot-v1": {
+        "DQN": OTHERS | {"every": 1000},
+        "PPO": PPO | {"normalize": True, "n_steps": 256, "gae_lambda": 0.94, "every": 4096},
+    },
+    "MountainCar-v0": {
+        "DQN": MOUNTAIN_CAR | {"every": 2000},
+        "PPO": PPO | {"normalize": True, "n_steps": 16, "every": 8192},
+    },
+    "LunarLander-v3": {
+        "DQN": OTHERS | {"every": 2500},
+        "PPO": PPO | {"n_steps": 1024, "gamma": 0.999, "ent_coef": 0.01, "every": 16_384},
+    },
 }
 
 
-def peer(env, seed, seconds):
+def peer(env, algorithm, seed, seconds):
     from benchmarks.peers import sb3
     from benchmarks.peers.judging import game_of
 
-    return sb3.train(
-        "DQN", game_of({"env": env}), seed, seconds=seconds, threads=2, judging={"picking": 12}, **ZOO[env]
-    )
+    threads = 2 if algorithm == "DQN" else 1  # PPO's small network is faster on one
+    options = {"seconds": seconds, "threads": threads, "judging": {"picking": 12}} | ZOO[env][algorithm]
+    result = sb3.train(algorithm, game_of({"env": env}), seed, **options)
+    return result | {"steps": result["curve"][-1]["steps"]}
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=seeds, default=seeds("101-105"))
     parser.add_argument("--envs", nargs="+", default=list(ZOO), choices=list(ZOO))
-    parser.add_argument("--peer-seconds", type=float, default=600, help="Stop the peer here, for a lower bound.")
-    options = parser.parse_args()
-    results = {}
+    parser.add_argument("--peer-seconds", type=float, default=600, help="Stop a peer here, for a lower bound.")
+    options, results, ratios = parser.parse_args(), {}, {"Ray": [], "serial": []}
     for env in options.envs:
-        results[env] = sides = {"ours": [], "peer": []}
+        results[env] = sides = {name: [] for name in (*ratios, *ZOO[env])}
         for seed in options.seeds:
-            sides["ours"].append(train_once("--env", env, "--seed", seed))
-            sides["peer"].append(run_peer(peer, env, seed, options.peer_seconds))
-            for name, (*_, run) in sides.items():
-                print(
-                    f"  {env} {seed} {name}: {run['outcome']} {run['seconds']:.1f} s, score {run['score']:.0f}",
-                    flush=True,
-                )
-        print(env, {name: f"{sum(run['outcome'] == 'solved' for run in runs)} solved" for name, runs in sides.items()})
-        for label, key in (("from the first step", "seconds"), ("from the command", "command_seconds")):
-            us, them = ([run[key] for run in runs] for runs in sides.values())
-            ratio = statistics.median(them) / statistics.median(us)
-            print(f"{env} {label}: ours {spread(us)}, peer {spread(them)}, ratio {ratio:.1f}", flush=True)
+            for name in ratios:
+                sides[name].append(train_once("--env", env, "--seed", seed, "--serial", name == "serial"))
+            for name in ZOO[env]:
+                sides[name].append(run_peer(peer, env, name, seed, options.peer_seconds))
+        medians = {name: statistics.median(run["seconds"] for run in runs) for name, runs in sides.items()}
+        for name, runs in sides.items():
+            solved = sum(run["outcome"] == "solved" for run in runs)
+            seconds, command = (spread([run[key] for run in runs]) for key in ("seconds", "command_seconds"))
+            steps = spread([run["steps"] for run in runs], ",.0f")
+            print(
+                f"{env} {name}: {solved} solved, {seconds} s, {command} s from the command, {steps} steps", flush=True
+            )
+        for name in ratios:
+            ratios[name].append(min(medians[algorithm] for algorithm in ZOO[env]) / medians[name])
+    for name, values in ratios.items():
+        print(name, *(f"{ratio:.1f}x" for ratio in values), f"geometric mean {statistics.geometric_mean(values):.1f}x")
     save("gym_race", results)
 
 

@@ -1,6 +1,5 @@
 """What a run trains: its settings with the game, the task and the network that they stand for."""
 
-from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -13,14 +12,11 @@ from distributed.resources import check_memory
 from distributed.runtimes.roles import Kind, Role
 from flappy_core.errors import InputError
 from flappy_core.task import Task
-from flappy_core.user_code import UserCode, blamed_on
+from flappy_core.user_code import UserCode
 from flappy_games.catalog import make_game
-from flappy_games.engine import play_at_random
 from flappy_games.game import Game
 from learner.blueprint import Blueprint
 from learner.shapes import Shapes, misfit, weight_shapes
-
-_EXAMPLE_GAMES, _EXAMPLE_STEPS = 2, 4
 
 
 @dataclass(frozen=True)
@@ -69,7 +65,9 @@ def assemble(settings: Settings, game: Game, task: Task, code: UserCode | None, 
         return Experiment(settings, game, task, blueprint, weight_shapes(task, settings.network))
     from learner.preflight import preflight
 
-    return Experiment(settings, game, task, *preflight(task, blueprint, settings.learner, _examples(game, task)))
+    return Experiment(
+        settings, game, task, *preflight(task, blueprint, settings.learner, _examples(game, task, blueprint))
+    )
 
 
 def _encoder_factory(reference: str, game: Game, code: UserCode) -> Any:
@@ -82,8 +80,15 @@ def _encoder_factory(reference: str, game: Game, code: UserCode) -> Any:
     return partial(encoder, game.observation_space())
 
 
-def _examples(game: Game, task: Task) -> np.ndarray:
-    """A few real observations, since an encoder may fail on made-up ones."""
-    seed = np.random.SeedSequence(0)
-    with blamed_on(f"cannot play {game}"), closing(game.for_evaluation().engine(_EXAMPLE_GAMES, seed)) as engine:
-        return play_at_random(engine, _EXAMPLE_STEPS, task.actions)
+def _examples(game: Game, task: Task, blueprint: Blueprint) -> np.ndarray:
+    """An encoder and a user's loss get float32, which must not lose what tells observations apart."""
+    examples = game.examples()
+    for column, values in zip(task.spec.columns, task.spec.split(examples), strict=True):
+        exact = values.astype(np.float64)
+        lost = (spread := np.ptp(exact, axis=0)) < 16 * np.abs(exact - values.astype(np.float32)).max(0)
+        if (blueprint.make_encoder or blueprint.loss) and (lost & (spread > 0)).any():
+            raise InputError(
+                f"{column.name} has values near {np.abs(exact).max():.3g} that float32 cannot tell apart, and your "
+                "own encoder or loss gets float32. Subtract their offset with gymnasium.wrappers.TransformObservation."
+            )
+    return examples

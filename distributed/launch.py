@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from distributed.control.stopping import Stop, run_as_process
+from flappy_core.packages import refuse_shadowing
 
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
@@ -20,6 +21,7 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
 
 
 def _run(arguments: Sequence[str], stop: Stop, began: float) -> int:
+    refuse_shadowing()
     from distributed.options.flags import Parser, given_settings
     from distributed.options.resolve import fields
 

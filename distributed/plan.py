@@ -52,7 +52,8 @@ class Plan(Experiment):
         if any(result.get(name) != value for name, value in fields.items()):
             return None
         if result.get("outcome") == "budget" and (budget := result.get("budget")) in BUDGETS:
-            return result if result.get(BUDGETS[budget], 0) >= (getattr(self.settings, budget) or math.inf) else None
+            reached = max(result.get(BUDGETS[budget], 0), result.get(budget) or 0)  # time is held back for scoring
+            return result if reached >= (getattr(self.settings, budget) or math.inf) else None
         return result if result.get("outcome") in ("proved", "solved") else None
 
 
@@ -77,6 +78,8 @@ def make_plan(given: Values, resume: Path | str | None, notify: Callable[[str], 
             ledger, checkpoint = recover(folder, notify)
             if checkpoint is None:
                 notify(f"{folder.path} has no checkpoint yet, so its training starts from the beginning")
+            if "env" in given:
+                given["env"] = code.stand_in(given["env"], ledger.settings["env"])
             settings = resumed_settings(ledger.settings, given)
         code.permit(dict(settings))
         address = None if settings.serial else settings.address or os.environ.get("RAY_ADDRESS") or None
@@ -118,7 +121,7 @@ def _mirror_url(url: str | None, stored: bool) -> str | None:
 
 
 def _goal(settings: Settings, game: Game, notify: Callable[[str], None]) -> tuple[str, float | None]:
-    max_score, _, target = game.scoring
+    max_score, target = game.scoring.max_score, game.scoring.target
     target = target if settings.target_score is None else settings.target_score
     if max_score is not None and target is not None and target > max_score:
         raise InputError(f"target_score ({target:g}) cannot be met: evaluation games stop at {max_score:,g}")

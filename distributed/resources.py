@@ -10,7 +10,6 @@ from distributed.control.flow import Sizes
 from distributed.options.settings import Settings
 from flappy_core.errors import InputError
 from flappy_core.task import Task
-from flappy_core.transitions import transition_dtype
 from learner.shapes import weight_shapes
 
 _PROCESS_BYTES = 110 << 20
@@ -25,7 +24,7 @@ def machine_memory() -> int:
 
 
 def replay_bytes(settings: Settings, task: Task) -> int:
-    return settings.replay.capacity * (transition_dtype(task.spec).itemsize + _TREE_BYTES)
+    return settings.replay.capacity * (task.record.itemsize + _TREE_BYTES)
 
 
 def gigabytes(size: float) -> str:
@@ -35,7 +34,7 @@ def gigabytes(size: float) -> str:
 def check_memory(settings: Settings, task: Task) -> None:
     """On one machine. An encoder's own weights are left out."""
     sizes, actors, batch = Sizes.fit(settings), settings.actors or 1, settings.learner.batch_size
-    row, shapes = transition_dtype(task.spec).itemsize, weight_shapes(task, settings.network)
+    row, shapes = task.record.itemsize, weight_shapes(task, settings.network)
     units = task.feature_count + sum(shape[0] for name, shape in shapes.items() if name.endswith("bias"))
     process = 0 if settings.serial else _PROCESS_BYTES
     buffered = (sizes.steps + settings.actor.n_step) * sizes.games

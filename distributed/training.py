@@ -10,12 +10,13 @@ from typing import Any
 from distributed.control.coordinator import Coordinator
 from distributed.control.stopping import Stop
 from distributed.monitoring.callback import Callback, RowCallback
-from distributed.monitoring.display import Display, closing_lines
+from distributed.monitoring.closing import closing_lines
+from distributed.monitoring.display import Display
 from distributed.monitoring.summary import Summary
 from distributed.options.recipes import Values
 from distributed.options.settings_file import settings_text
 from distributed.plan import Plan, make_plan
-from distributed.precompile import one_of_each, precompile
+from distributed.precompile import one_of_each, precompile, precompile_once_here
 from distributed.recovery.resuming import resumed_settings
 from distributed.runtimes.runtime import Runtime
 from distributed.runtimes.serial import SerialRuntime
@@ -36,9 +37,11 @@ def train(
 ) -> tuple[Path, dict[str, Any]]:
     """The run's folder and its last summary. With `owns_process`, the caller ends Ray's processes as it exits."""
     began = began or time.monotonic()
-    plan = make_plan(given, resume, display.say)
     watcher = Callback(callback)
     with ExitStack() as cleanup:
+        cleanup.callback(display.close)
+        display.phase("Trying the game and the network")
+        plan = make_plan(given, resume, display.say)
         cleanup.callback(plan.folder.unlock)
         if result := plan.result:
             return plan.folder.path, _repeat(plan, result, display)
@@ -65,7 +68,7 @@ def _repeat(plan: Plan, result: dict[str, Any], display: Display) -> dict[str, A
         plan.mirror.upload(plan.folder)
     for line in (
         f"{plan.folder.path} has already finished.",
-        *closing_lines(result, str(plan.folder.path), plan.settings),
+        *closing_lines(result, str(plan.folder.path), plan.settings, plan.game),
     ):
         display.say(line)
     return result
@@ -146,7 +149,9 @@ class _Session:
         self._plan.folder.free_reserve()
         with suppress(OSError):
             self.summary.write()
-        for line in closing_lines(self.summary.snapshot(), str(self._plan.folder.path), self._plan.settings):
+        for line in closing_lines(
+            self.summary.snapshot(), str(self._plan.folder.path), self._plan.settings, self._plan.game
+        ):
             self._display.say(line)
 
 
@@ -165,11 +170,15 @@ def _opening_line(plan: Plan) -> str:
 
 
 def _open_runtime(plan: Plan, owns_process: bool, display: Display) -> tuple[Plan, Runtime]:
+    display.phase("Compiling, or loading what was compiled before")
     if plan.settings.serial:
         precompile(one_of_each(plan))
         return plan, SerialRuntime()
     from distributed.runtimes.on_ray.connecting import open_ray
 
+    if plan.address is None:
+        precompile_once_here(one_of_each(plan))  # so that every worker finds the kernels in the cache
+    display.phase("Joining the cluster" if plan.address else "Starting Ray")
     runtime, settings = open_ray(plan, owns_process, display.say)
     return replace(plan, settings=settings), runtime
 

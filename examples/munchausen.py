@@ -5,15 +5,17 @@ from torch.nn import functional
 
 import flappy_apex
 
-TEMPERATURE, SCALING, LEAST_BONUS = 0.003, 0.9, -0.1  # the paper's, for rewards that are scaled by 0.1
+TEMPERATURE, SCALING, LEAST_BONUS = 0.03, 0.9, -1  # the paper's
 
 
 def munchausen(batch, online, target):
     """The return gains the log-probability of the action taken, and bootstraps from a soft maximum."""
     taken = batch.actions[:, None]
-    log_policy = functional.log_softmax(target(batch.observations) / TEMPERATURE, dim=1)
+    now = target(batch.observations).where(batch.masks, -torch.inf)
+    later = target(batch.next_observations).where(batch.next_masks, -torch.inf)
+    log_policy = functional.log_softmax(now / TEMPERATURE, dim=1)
     bonus = SCALING * (TEMPERATURE * log_policy.gather(1, taken)[:, 0]).clamp(LEAST_BONUS, 0)
-    soft_value = TEMPERATURE * torch.logsumexp(target(batch.next_observations) / TEMPERATURE, dim=1)
+    soft_value = TEMPERATURE * torch.logsumexp(later / TEMPERATURE, dim=1)
     wanted = batch.returns + bonus + batch.discounts * soft_value
     values = online(batch.observations).gather(1, taken)[:, 0]
     return functional.huber_loss(values, wanted, reduction="none"), (values - wanted).abs()

@@ -10,6 +10,7 @@ try:
     import gymnasium
 
     from flappy_core.errors import FlappyError, InputError
+    from flappy_core.packages import refuse_shadowing
     from flappy_core.policy.policy import Policy, load_policy
 finally:
     signal.pthread_sigmask(signal.SIG_SETMASK, _mask)
@@ -18,8 +19,20 @@ if TYPE_CHECKING:
     from distributed.options.settings import Settings
     from flappy_apex.evaluation import Scores, evaluate
     from flappy_apex.runs import Run, train
+    from flappy_apex.watching import watch
 
-__all__ = ["FlappyError", "InputError", "Policy", "Run", "Scores", "Settings", "evaluate", "load_policy", "train"]
+__all__ = [
+    "FlappyError",
+    "InputError",
+    "Policy",
+    "Run",
+    "Scores",
+    "Settings",
+    "evaluate",
+    "load_policy",
+    "train",
+    "watch",
+]
 
 _HOMES = {
     "Settings": "distributed.options.settings",
@@ -27,12 +40,14 @@ _HOMES = {
     "train": "flappy_apex.runs",
     "Scores": "flappy_apex.evaluation",
     "evaluate": "flappy_apex.evaluation",
+    "watch": "flappy_apex.watching",
 }
 
 
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    refuse_shadowing()
     return getattr(import_module(_HOMES[name]), name)
 
 

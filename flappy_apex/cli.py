@@ -8,6 +8,7 @@ from importlib import import_module, metadata
 from typing import NoReturn
 
 from flappy_core.errors import FlappyError, InputError, escape_what_cannot_be_shown, report
+from flappy_core.packages import refuse_shadowing
 
 COMMANDS = {
     "train": "Train a policy, on Ray or in one process",
@@ -56,4 +57,5 @@ def run(arguments: list[str]) -> int:
     if command not in COMMANDS:
         hints = difflib.get_close_matches(command, COMMANDS, n=1)
         raise InputError(f"unknown command {command!r}. " + (f"Did you mean {hints[0]}?" if hints else "See --help."))
+    refuse_shadowing()
     return import_module(f"flappy_apex.commands.{command}").run(arguments[1:])

@@ -2,21 +2,20 @@
 
 from collections.abc import Callable
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from distributed.options.resolve import build
+from distributed.options.resolve import build, overlaid
 from flappy_core.errors import InputError
 from flappy_core.policy.policy import Policy, load_policy
-from flappy_core.progress import finish
 from flappy_core.user_code import UserCode
 from flappy_games.catalog import make_game, stored_game
 from flappy_games.flappy.level import Course
 from flappy_games.game import Game
-from flappy_games.scoring import play_games
+from flappy_games.scoring import Match, Results, Scorer
 from flappy_games.settings import GameSettings
 
 _MOST_EPISODES = 1_000_000
@@ -32,11 +31,17 @@ class Scores:
     episodes: int
     crashes: int
     """Games that the game itself ended, before any limit."""
+    returns: list[float] = field(repr=False)
+    """Each game's score."""
 
 
 def game_of(policy: Policy, changes: dict[str, Any], code: UserCode | None = None) -> Game:
     """The game that a policy is scored on. None of its code is loaded yet."""
-    return make_game(build(GameSettings, stored_game(policy) | (code or UserCode()).adopt(changes)), code)
+    code, stored = code or UserCode(), stored_game(policy)
+    changes = code.adopt(changes)
+    if "env" in changes:
+        changes["env"] = code.stand_in(changes["env"], stored.get("env", "flappy"))
+    return make_game(build(GameSettings, overlaid(stored, changes)), code)
 
 
 def prepare(policy: Policy | Path | str, changes: dict[str, Any], course: Any) -> tuple[Policy, Game, Any]:
@@ -49,8 +54,10 @@ def prepare(policy: Policy | Path | str, changes: dict[str, Any], course: Any) -
             raise InputError(f"a course has its own level, so leave out {', '.join(clash)}")
         game = game_of(policy, changes | level, code)
     code.permit(dict(game.settings))
-    if reason := game.task().misfit(policy.spec, policy.features, policy.actions):
+    if reason := (task := game.task()).misfit(policy.spec, policy.features, policy.actions):
         raise InputError(f"the policy does not fit: {reason}")
+    if not task.has_the_actions_of(policy.first_action, policy.choices):
+        raise InputError(f"the policy does not fit: {game} has as many actions, but numbers them otherwise")
     return policy, game, course
 
 
@@ -70,9 +77,10 @@ def evaluate(
     episodes = (1 if course else 100) if episodes is None else episodes
     if not 1 <= episodes <= _MOST_EPISODES:
         raise InputError(f"episodes ({episodes:,}) must be from 1 to {_MOST_EPISODES:,}")
-    limits = played.scoring
-    with closing(played.engine(episodes, np.random.SeedSequence(seed))) as engine:
-        if course:
-            engine.start(np.ones(episodes, np.bool_), course)
-        max_score = max_score or (None if max_steps else limits.max_score)
-        return Scores(**finish(play_games(policy, engine, max_score, max_steps or limits.max_steps), progress))
+    max_score = max_score or (None if max_steps else played.scoring.max_score)
+    match, results = Match(np.random.SeedSequence(seed), episodes, max_score, max_steps, start=course), Results()
+    with closing(Scorer(played, match.seed)) as scorer:
+        for share in scorer.play(policy, match, results):
+            if progress:
+                progress(share)
+    return Scores(**results.statistics(), returns=results.returns)

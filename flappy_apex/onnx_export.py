@@ -8,21 +8,31 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-from flappy_core.policy.features import LARGEST_SCALED, Encoding, Features, OneHot
+from flappy_core.masks import MASK_KEY, mask_columns, part_places
+from flappy_core.policy.features import LARGEST_SCALED, Encoding, Features, OneHot, Scaling
 from flappy_core.policy.graph import Graph, input_name
 from flappy_core.policy.layers import Layer
 from flappy_core.policy.policy import Policy
-from flappy_core.spec import Column, ObservationSpec
+from flappy_core.spec import Column
 
 _OPSET, _IR_VERSION = 17, 8  # of a plain stack: old enough for the runtimes that people have
+_FURTHEST_IN_FLOAT32 = 1000  # spreads from zero
 
 
-def exported_inputs(spec: ObservationSpec) -> list[Column]:
-    """A lone number or vector goes in as float32 of (N, size), and any other column as it is."""
-    first = spec.columns[0]
-    if spec.nested or len(first.shape) > 1:
-        return list(spec.columns)
-    return [replace(first, shape=(first.size,), dtype="<f4")]
+def exported_inputs(policy: Policy) -> list[Column]:
+    """A lone number or vector goes in as (N, size), in float32 if that will do. Any other column goes in as it is."""
+    first = policy.spec.columns[0]
+    if policy.spec.nested or len(first.shape) > 1:
+        return list(policy.spec.columns)
+    encoding = policy.features.encodings[0] if policy.features and policy.features.encodings else None
+    rounds = isinstance(encoding, Scaling) and np.abs(encoding.shift * encoding.scale).max() > _FURTHEST_IN_FLOAT32
+    rounds |= isinstance(encoding, OneHot) and np.abs(encoding.categories).max() > 2**24
+    return [replace(first, shape=(first.size,), dtype=first.dtype if rounds else "<f4")]
+
+
+def takes_a_mask(policy: Policy) -> bool:
+    """As an optional input. One that is part of the observation needs none."""
+    return policy.masked in ("info", "method")
 
 
 def to_onnx(policy: Policy) -> onnx.ModelProto:
@@ -38,9 +48,13 @@ def to_onnx(policy: Policy) -> onnx.ModelProto:
     else:
         builder.head(policy, builder.layers(policy.network.layers, inputs[0]))
     describe = helper.make_tensor_value_info
-    taken = [describe(c.name, _type_of(c.dtype), ["N", *c.shape]) for c in exported_inputs(policy.spec)]
+    taken = [describe(c.name, _type_of(c.dtype), ["N", *c.shape]) for c in exported_inputs(policy)]
+    if takes_a_mask(policy):  # a constant of the same name is its default
+        taken.append(describe(MASK_KEY, TensorProto.BOOL, ["M", policy.actions]))
+        builder.constants.append(numpy_helper.from_array(np.ones((1, policy.actions), np.bool_), MASK_KEY))
+    parts = () if policy.choices is None else policy.choices.shape[1:]
     given = [
-        describe("action", TensorProto.INT64, ["N"]),
+        describe("action", TensorProto.INT64, ["N", *parts]),
         describe("q_values", TensorProto.FLOAT, ["N", policy.actions]),
     ]
     graph = helper.make_graph(builder.nodes, "policy", taken, given, builder.constants)
@@ -128,4 +142,21 @@ class _Builder:
             preferences = apply("Squeeze", advantages, [2])  # the numbers that the policy compares, and a proof covers
         else:
             preferences = apply("MatMul", apply("Softmax", logits, axis=2), policy.support, output="q_values")
-        apply("Add", apply("ArgMax", preferences, axis=1, keepdims=0), policy.first_action, output="action")
+        if policy.masked:
+            legal = MASK_KEY if takes_a_mask(policy) else self._observed_masks(policy)
+            preferences = apply("Where", legal, preferences, np.float32(-np.inf))
+        best = apply("ArgMax", preferences, axis=1, keepdims=0)
+        if policy.choices is None:
+            apply("Add", best, policy.first_action, output="action")
+        else:
+            apply("Gather", policy.choices.astype(np.int64), best, output="action")
+
+    def _observed_masks(self, policy: Policy) -> str:
+        apply, frames, columns, parts = self.apply, policy.game.get("frame_stack", 1), mask_columns(policy.spec), []
+        for column in columns:
+            stacked = apply("Reshape", self.cast(column.name, np.float32), [-1, frames, column.size // frames])
+            parts.append(apply("Gather", stacked, frames - 1, axis=1))
+        masks, width = apply("Concat", *parts, axis=1), sum(column.size for column in columns) // frames
+        if policy.choices is not None and width == (places := part_places(policy.choices))[-1, -1] + 1:
+            masks = apply("Min", *(apply("Gather", masks, place, axis=1) for place in places.T))
+        return self.cast(masks, np.bool_)

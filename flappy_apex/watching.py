@@ -1,120 +1,69 @@
-"""Plays a policy as a film: frames for a window or a video file, with a person beside it if they like."""
+"""Shows a policy at play: in a window, or as a GIF or MP4 that needs no display."""
 
 import itertools
-from collections.abc import Generator, Iterable
+import math
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
+from flappy_apex.evaluation import prepare
+from flappy_apex.films import Film, film, save_gif, save_mp4
+from flappy_core.errors import InputError
+from flappy_core.extras import require
 from flappy_core.policy.policy import Policy
-from flappy_core.transitions import TERMINATED
-from flappy_games import rendering
-from flappy_games.episodes import Episodes
-from flappy_games.game import Game
-from flappy_games.rendering import pygame
+from flappy_core.silence import environment, silence
+from flappy_core.storage.files import writing
+from flappy_games.flappy.level import Course
+from flappy_games.screen import Screen
 
-Film = Generator[pygame.Surface, bool | None, None]
-"""Send it whether the person flapped."""
-
-
-class Player:
-    """One episode of one game. Players with the same seed meet the same pipes."""
-
-    def __init__(self, game: Game, seed: np.random.SeedSequence, course: Any) -> None:
-        self._game, self.engine = game, game.engine(1, seed)
-        if course:
-            self.engine.start(np.ones(1, np.bool_), course)
-        self._episode = Episodes(1, self.engine.unscored_terminal_reward, game.scoring.max_steps)
-
-    @property
-    def over(self) -> bool:
-        return bool(self._episode.ended[0])
-
-    @property
-    def score(self) -> float:
-        return float((self._episode.final_scores if self.over else self._episode.scores)[0])
-
-    def step(self, action: int) -> None:
-        if not self.over:
-            self._episode.record(self.engine.step(np.array([action])))
-
-    def picture(self, colour: rendering.Colour, name: str, show_score: bool, ending: str) -> pygame.Surface:
-        surface = self._game.render(self.engine.scene(0), colour)
-        width, height = surface.get_size()
-        if show_score:
-            rendering.write(surface, f"{self.score:,.0f}", 52, midtop=(width / 2, 16))
-        rendering.write(surface, name, 24, bottomleft=(10, height - 10))
-        if self.over:
-            text = ending if self._episode.endings[0] == TERMINATED else "Time is up"
-            rendering.write(surface, text, 40, center=(width / 2, height / 2))
-        return surface
+_FORMATS = {".gif": (save_gif, "PIL"), ".mp4": (save_mp4, "imageio_ffmpeg")}
+_LONGEST_GIF = 120  # seconds; its frames are all held in memory
 
 
-def film(
-    policy: Policy,
-    game: Game,
+def watch(
+    policy: Policy | Path | str,
+    out: Path | str | None = None,
     *,
-    seed: int,
-    course: Any = None,
-    show_score: bool = True,
-    show_values: bool = False,
-    with_person: bool = False,
-) -> Film:
-    """Episode after episode, or just one on a course. With a person, each episode lasts as long as they do."""
-    names = list(game.action_names) or [str(policy.first_action + action) for action in range(policy.actions)]
-    ending = "Crashed" if game.action_names else "Episode over"
-    for episode in range(1) if course and not with_person else itertools.count():
-        players = [Player(game, np.random.SeedSequence([seed, episode]), course) for _ in range(1 + with_person)]
-        agent, waiting, pause = players[0], with_person, game.frame_rate
-        while pause:
-            action = int(policy.act(agent.engine.observations)[0])
-            pictures = [agent.picture(rendering.AGENT, "Agent" * with_person, show_score, ending)]
-            if show_values and not agent.over:
-                rendering.draw_values(
-                    pictures[0], names, policy.values(agent.engine.observations)[:, 0].tolist(), action
-                )
-            if with_person:
-                pictures.append(mine := players[1].picture(rendering.PERSON, "You", show_score, ending))
-                if waiting:
-                    rendering.write(
-                        mine, "Press space to flap", 30, center=(mine.get_width() / 2, mine.get_height() / 3)
-                    )
-            flap = bool((yield rendering.side_by_side(pictures)))
-            waiting = waiting and not flap
-            if players[-1].over:
-                pause -= 1
-            elif not waiting:
-                for player, choice in zip(players, (action, int(flap)), strict=False):
-                    player.step(choice)
+    seconds: float | None = None,
+    seed: int = 0,
+    course: Course | Path | str | None = None,
+    q_values: bool = False,
+    score: bool = True,
+    play: bool = False,
+    **game: Any,
+) -> None:
+    """Open a window, or write a film to `out`. Keywords such as `env` and `pipe_gap` change the policy's own game."""
+    if seconds is not None and not seconds > 0:
+        raise InputError(f"seconds ({seconds}) must be above 0")
+    policy, played, start = prepare(policy, game, course)
+    if play and (out or len(played.action_names) != 2):
+        raise InputError("--play needs a window, and env flappy or bars")
+    shown, rate = {"show_score": score, "show_values": q_values, "with_person": play}, played.frame_rate
+    with closing(film(policy, played.for_watching(), seed=seed, course=start, **shown)) as frames:
+        if out is None:
+            _show(frames, played.settings.env, rate, seconds)
+            return
+        if (suffix := (path := Path(out).expanduser()).suffix.lower()) not in _FORMATS:
+            raise InputError(f"--out ({out}) must end in .gif or .mp4")
+        save, module = _FORMATS[suffix]
+        require("watch", f"writing {suffix}", module)
+        seconds = seconds or (min(10 + 2 * len(start.gaps), _LONGEST_GIF) if start else 10)
+        if suffix == ".gif" and seconds > _LONGEST_GIF:
+            raise InputError(f"a GIF can be at most {_LONGEST_GIF} seconds long. Write an .mp4 instead.")
+        # For environments that draw with pygame.
+        with environment(SDL_VIDEODRIVER="dummy", SDL_AUDIODRIVER="dummy"), writing(path) as draft:
+            save(itertools.islice(frames, math.ceil(seconds * rate)), draft, rate)
 
 
-def save_gif(frames: Iterable[pygame.Surface], path: Path, frame_rate: int) -> None:
-    from PIL import Image
-
-    # One palette for all frames, from the first seconds, keeps the sky from flickering and the file small.
-    arrays = map(rendering.pixels, frames)
-    opening = list(itertools.islice(arrays, 4 * frame_rate))
-    palette = Image.fromarray(np.concatenate(opening[::-frame_rate])).quantize(255, Image.Quantize.MAXCOVERAGE)
-    images = map(Image.fromarray, itertools.chain(opening, arrays))
-    first, *rest = (image.quantize(palette=palette, dither=Image.Dither.NONE) for image in images)
-    # A GIF counts in hundredths of a second, so 30 frames a second need delays of unequal length.
-    delays = (10 * np.diff(np.round(np.arange(len(rest) + 2) * 100 / frame_rate))).tolist()
-    first.save(path, "GIF", save_all=True, append_images=rest, duration=delays, loop=0)
-
-
-def save_mp4(frames: Iterable[pygame.Surface], path: Path, frame_rate: int) -> None:
-    import imageio_ffmpeg
-
-    arrays = map(rendering.pixels, frames)
-    first = next(arrays)
-    height, width = first.shape[0] // 2 * 2, first.shape[1] // 2 * 2  # H.264 needs even sides
-    writer = imageio_ffmpeg.write_frames(
-        str(path.absolute()), (width, height), fps=frame_rate, macro_block_size=2, quality=7
-    )
-    writer.send(None)
-    try:
-        for array in itertools.chain([first], arrays):
-            writer.send(array[:height, :width].tobytes())
-    finally:
-        writer.close()
+def _show(frames: Film, title: str, rate: int, seconds: float | None) -> None:
+    with silence():  # SDL tries each kind of display aloud
+        window = Screen(title, rate)
+    with closing(window), suppress(StopIteration):
+        if not window.visible:
+            raise InputError("there is no display to open a window on. Use --out bird.gif to write a film instead.")
+        frame = next(frames)
+        for _ in range(math.ceil(seconds * rate)) if seconds else itertools.count():
+            pressed = window.show(frame)
+            if pressed.quit:
+                break
+            frame = frames.send(pressed.flap)

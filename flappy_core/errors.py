@@ -42,6 +42,24 @@ def naming_flags(settings: Mapping[str, Any]) -> list[str]:
     return flags
 
 
+class EnvError(FlappyError):
+    """An environment raised. A run tries again with a new copy of it."""
+
+    def __init__(self, message: str, frames: str = "") -> None:
+        super().__init__(message, frames)
+        self.message, self.frames = message, frames
+
+    def __str__(self) -> str:
+        return self.message
+
+
+def frames_of(error: BaseException | None) -> list[str]:
+    """The lines of the environment's own traceback, if one is behind this error."""
+    while error is not None and not isinstance(error, EnvError):
+        error = error.__cause__
+    return error.frames.splitlines() if isinstance(error, EnvError) else []
+
+
 class DivergedError(FlappyError):
     """The loss or the weights are no longer finite."""
 
@@ -63,5 +81,7 @@ def report(error: FlappyError, command: Sequence[str]) -> int:
     if isinstance(error, UnnamedCodeError):
         message = f"{error.problem}, run: {shlex.join([*command, *naming_flags(error.settings)])}"
     with suppress(OSError):
+        for line in frames_of(error):
+            print(printable(line), file=sys.stderr)
         print(f"error: {printable(message)}", file=sys.stderr)
     return error.exit_status

@@ -1,12 +1,13 @@
 """What the roles send each other, as msgpack, and the small reports that they give the coordinator."""
 
+import math
 from dataclasses import dataclass, field
 from typing import Any, Literal, Self
 
 import numpy as np
 
 from flappy_core.codec import pack_with_rows, unpack_with_rows
-from flappy_core.errors import InputError
+from flappy_core.errors import EnvError, InputError
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,6 +85,17 @@ class PlayReport:
     length_sum: int
     epsilon: float
     weights_version: int
+    info: dict[str, tuple[float, int]] = field(default_factory=dict)
+    """The sum and the count of each number in the last `info` of the episodes that ended."""
+
+
+@dataclass(frozen=True)
+class PlayLimits:
+    """Makes a message smaller than a whole one."""
+
+    transitions: int
+    games: int
+    seconds: float
 
 
 @dataclass(frozen=True)
@@ -117,6 +129,12 @@ class EvaluationRequest:
     """The score at which the games that rank it stop."""
     target: float | None = None
     """A mean score that, met in two sets of whole games, counts as solved."""
+    steps: int | None = None
+    """Ranking plays games until they have taken this many steps, in place of a fixed number."""
+    games: int = 0
+    """The least that a report rests on, time allowing."""
+    seconds: float = math.inf
+    """For a report, or for confirming the target."""
 
 
 @dataclass(frozen=True)
@@ -130,3 +148,11 @@ class EvaluationResult:
     starts: bytes = b""
     """Game states shortly before the crashes that the check found, packed."""
     seconds: float = 0.0
+    returns: list[float] = field(default_factory=list)
+    """Of the games that rank it, in their order."""
+    steps: int = 0
+    """Played for it, in all."""
+    confirming_steps: int = 0
+    """Those of `steps` that went to finding out whether the target is met."""
+    errors: list[EnvError] = field(default_factory=list)
+    """What the environment raised in games that were then played anew."""

@@ -6,6 +6,8 @@ import sysconfig
 from importlib.util import find_spec
 from pathlib import Path
 
+from flappy_core.errors import InputError
+
 PACKAGES = ("actors", "distributed", "flappy_apex", "flappy_core", "flappy_games", "learner", "replay_server")
 
 
@@ -35,3 +37,14 @@ def is_installed_package(path: Path) -> bool:
 def is_installed(path: Path) -> bool:
     """As a package, or with Python itself."""
     return is_installed_package(path) or path.resolve().is_relative_to(os.path.realpath(sysconfig.get_path("stdlib")))
+
+
+def refuse_shadowing() -> None:
+    """A user's own `learner.py`, beside their script, would be imported in place of this project's package."""
+    home = Path(__file__).resolve().parent.parent
+    for package in PACKAGES:
+        spec = find_spec(package)
+        file = Path(spec.origin).resolve() if spec and spec.origin else home / package
+        if not (file.is_relative_to(home / package) or is_installed(file)):  # Dask's `distributed` takes ours in
+            hider = file.parent if file.name == "__init__.py" else file
+            raise InputError(f"{hider} hides flappy-apex's own package `{package}`. Rename it, or run from elsewhere.")

@@ -5,15 +5,28 @@ A method gives a report, a payload, or a tuple of a report and payloads.
 
 from typing import Protocol
 
-from flappy_core.messages import EvaluationRequest, EvaluationResult, LearnReport, PlayReport, Progress, ShardReport
+from flappy_core.messages import (
+    EvaluationRequest,
+    EvaluationResult,
+    LearnReport,
+    PlayLimits,
+    PlayReport,
+    Progress,
+    ShardReport,
+)
 
 Payload = bytes
 """A msgpack message. On Ray the coordinator holds only a reference in its place, which `Runtime.fetch` opens."""
 
 
 class ActorRole(Protocol):
-    def play(self, weights: Payload, progress: Progress, starts: bytes | None = None) -> tuple[PlayReport, Payload]:
+    def play(
+        self, weights: Payload, progress: Progress, starts: bytes | None = None, limits: PlayLimits | None = None
+    ) -> tuple[PlayReport, Payload]:
         """Fill one message of transitions. `starts` are states worth rehearsing from."""
+
+    def close(self) -> None:
+        """Close its copies of the environment. If it plays again, it opens new ones."""
 
     def get_state(self) -> Payload: ...
 
@@ -67,3 +80,6 @@ class EvaluatorRole(Protocol):
 
     def go_on(self) -> EvaluationResult | None:
         """The result, or None if it needs another call."""
+
+    def close(self) -> None:
+        """Close its copies of the environment."""

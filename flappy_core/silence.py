@@ -1,29 +1,48 @@
-"""Keeps the chatter of other libraries, compiled ones included, off the user's terminal."""
+"""Keeps other libraries, compiled ones included, off the user's terminal and screen for a while."""
 
+import ctypes
 import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
+_C_LIBRARY = ctypes.CDLL(None)
+
 
 @contextmanager
 def silence() -> Iterator[None]:
+    with open(os.devnull, "w") as nowhere, redirected(1, nowhere.fileno()), redirected(2, nowhere.fileno()):
+        yield
+
+
+@contextmanager
+def redirected(descriptor: int, target: int) -> Iterator[None]:
     """Leaves `sys.stdout` itself alone: a library that noted a stand-in could put it back after it was closed."""
     _flush()
-    saved = [os.dup(1), os.dup(2)]
+    saved = os.dup(descriptor)
     try:
-        with open(os.devnull, "w") as nowhere:
-            for descriptor in (1, 2):
-                os.dup2(nowhere.fileno(), descriptor)
+        os.dup2(target, descriptor)
         yield
     finally:
         _flush()
-        for descriptor, copy in enumerate(saved, 1):
-            os.dup2(copy, descriptor)
-            os.close(copy)
+        os.dup2(saved, descriptor)
+        os.close(saved)
+
+
+@contextmanager
+def environment(**values: str) -> Iterator[None]:
+    before = {name: os.environ[name] for name in values if name in os.environ}
+    os.environ.update(values)
+    try:
+        yield
+    finally:
+        for name in values:
+            os.environ.pop(name, None)
+        os.environ.update(before)
 
 
 def _flush() -> None:
+    _C_LIBRARY.fflush(None)
     for stream in (sys.stdout, sys.stderr):
         with suppress(OSError):
             stream.flush()

@@ -3,8 +3,12 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
+from flappy_core.masks import MaskSource
 from flappy_core.policy.features import Features
 from flappy_core.spec import ObservationSpec
+from flappy_core.transitions import transition_dtype
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,10 +24,26 @@ class Task:
     """The game's settings."""
     grid: tuple[int, int] | None = None
     """Rows and columns, where the features form a picture that can be convolved."""
+    choices: np.ndarray | None = None
+    """For `MultiDiscrete` actions, the combination that each action stands for."""
+    masked: MaskSource | None = None
+    """Where the game says which actions are legal, if it does."""
+
+    @property
+    def mask_size(self) -> int:
+        return self.actions * bool(self.masked)
+
+    @property
+    def record(self) -> np.dtype:
+        """Of a transition."""
+        return transition_dtype(self.spec, self.mask_size)
 
     @property
     def feature_count(self) -> int:
         return self.features.count(self.spec)
+
+    def has_the_actions_of(self, first_action: int, choices: np.ndarray | None) -> bool:
+        return self.first_action == first_action and np.array_equal(np.asarray(self.choices), np.asarray(choices))
 
     def misfit(self, spec: ObservationSpec, features: Features | None, actions: int) -> str | None:
         """Why a policy with these cannot play this game, if it cannot."""

@@ -5,6 +5,7 @@ function from a script or a notebook, which has to be passed again.
 """
 
 import pkgutil
+import re
 import sys
 import traceback
 from collections.abc import Callable, Iterator, Mapping
@@ -14,13 +15,20 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from flappy_core.errors import FlappyError, InputError, UnnamedCodeError
+from flappy_core.arguments import must_be_passed, restored, stored_form
+from flappy_core.errors import EnvError, FlappyError, InputError, UnnamedCodeError
 from flappy_core.packages import PACKAGES, is_installed
 from flappy_core.section import clean_reference, split_list
+from flappy_core.silence import redirected
 from flappy_core.trust import is_trusted, remember
 
 CODE_SETTINGS = ("env", "wrappers", "encoder", "loss")
 _ENV_LABEL, _LABEL = "factory/", "python/"
+_GYMNASIUMS = re.compile(r"/gymnasium/(core|wrappers/\w+|envs/registration)\.py")
+_OLD_API = {
+    "(expected 5, got 4)": "step must give (observation, reward, terminated, truncated, info), and gave four values",
+    "got an unexpected keyword argument 'seed'": "reset must take seed= and options=, and takes no seed",
+}
 
 
 def is_label(reference: str) -> bool:
@@ -47,10 +55,14 @@ class UserCode:
     def __init__(self) -> None:
         self._passed: dict[str, Callable[..., Any]] = {}
         self._named: set[str] = set()
+        self._arguments: dict[str, Any] = {}
 
     def adopt(self, given: Mapping[str, Any]) -> dict[str, Any]:
         """The same settings, with text in place of each function or class."""
         values = dict(given)
+        if isinstance(arguments := given.get("env_kwargs"), Mapping):
+            values["env_kwargs"] = forms = {name: stored_form(value) for name, value in arguments.items()}
+            self._arguments |= {name: value for name, value in arguments.items() if forms[name] is not value}
         for setting in CODE_SETTINGS:
             value = given.get(setting)
             value = _listed(value) if setting == "wrappers" else value
@@ -61,8 +73,13 @@ class UserCode:
         return values
 
     def _reference(self, setting: str, value: Any) -> Any:
+        if setting == "env" and hasattr(value, "step") and not isinstance(value, type):
+            raise InputError(
+                f"env is an environment that is already built ({type(value).__name__}), and training needs several. "
+                "Give its id, its class, or a function that makes a new one."
+            )
         if callable(value):
-            reference = (setting != "env" and _importable_name(value)) or self._label(setting, value)
+            reference = _importable_name(value) or self._label(setting, value)
             self._passed[reference] = value
         elif isinstance(value, str):
             reference = value if setting == "env" else clean_reference(value)
@@ -79,6 +96,39 @@ class UserCode:
             if self._passed.get(label, function) is not function:
                 label = f"{first}-{number}"
         return label
+
+    def stand_in(self, given: str, stored: str) -> str:
+        """The `env` that a resumed run keeps: a function that is passed again may have had a label or another home."""
+        if (
+            isinstance(given, str)
+            and given in self._passed
+            and re.split("[:/.]", given)[-1] == re.split("[:/.]", stored)[-1]
+        ):
+            self._passed[stored] = self._passed[given]
+            self._named.add(stored)
+            return stored
+        return given
+
+    def argument(self, name: str, form: Any) -> Any:
+        """What the environment gets for one of the stored `env_kwargs`."""
+        if not must_be_passed(form):
+            return restored(form)
+        if name not in self._arguments:
+            raise InputError(
+                f"env_kwargs has {name}, a {form['$passed']} that could not be stored. "
+                f"Pass env_kwargs={{{name!r}: ...}} again through the Python API."
+            )
+        return self._arguments[name]
+
+    def was_passed(self, reference: str) -> bool:
+        return reference in self._passed
+
+    def permit_call(self, env: str) -> None:
+        """For `MODULE:NAME` once it is known not to be an id. Importing needs less trust than calling."""
+        if env in self._named:
+            remember(env, called=True)
+        elif not is_trusted(env, called=True):
+            raise UnnamedCodeError([env.partition(":")[0]], {"env": env})
 
     def permit(self, values: Mapping[str, Any]) -> None:
         """Call before any of this code is loaded. Refuses what only a stored file asks for."""
@@ -118,7 +168,8 @@ class UserCode:
 def import_users_module(module: str) -> Any:
     if not find_spec(module.partition(".")[0]):
         sys.path.append("")  # `python -m` looks in the current folder, and `flappy` should too
-    return import_module(module)
+    with redirected(1, 2):
+        return import_module(module)
 
 
 def _importable_name(function: Any) -> str | None:
@@ -146,7 +197,23 @@ def blamed_on(what: str) -> Iterator[None]:
         raise InputError(f"{what}: {described(error)}") from error
 
 
+def env_error(error: BaseException) -> FlappyError:
+    """For what an environment raised, with its own frames as text, which survives pickling."""
+    if isinstance(error, FlappyError):
+        return error
+    frames = traceback.extract_tb(error.__traceback__)
+    theirs = [frame for frame in frames if not (_is_ours(frame.filename) or _GYMNASIUMS.search(frame.filename))]
+    hint = next((hint for sign, hint in _OLD_API.items() if sign in str(error)), None)
+    if hint and not theirs:
+        return InputError(
+            f"{hint}, as under the old Gym. See https://gymnasium.farama.org/introduction/migration_guide"
+        )
+    return EnvError(described(error), "".join(traceback.format_list(theirs[-20:])))
+
+
 def described(error: BaseException) -> str:
+    if isinstance(error, EnvError):
+        return str(error)
     return f"{type(error).__name__}: {next(iter(str(error).strip().splitlines()), ''):.300}{note_place(error)}"
 
 
@@ -158,6 +225,10 @@ def note_place(error: BaseException) -> str:
 
 
 def _is_users(file: str) -> bool:
-    ours = [folder for package in PACKAGES for folder in getattr(sys.modules.get(package), "__path__", ())]
     generated = file.startswith("<") and not file.startswith(("<string>", "<stdin>", "<ipython"))
-    return not (generated or is_installed(Path(file)) or any(Path(file).is_relative_to(folder) for folder in ours))
+    return not (generated or is_installed(Path(file)) or _is_ours(file))
+
+
+def _is_ours(file: str) -> bool:
+    ours = [folder for package in PACKAGES for folder in getattr(sys.modules.get(package), "__path__", ())]
+    return any(Path(file).is_relative_to(folder) for folder in ours)

@@ -1,6 +1,7 @@
 """What actors and the evaluator need from a batch of games."""
 
 from abc import ABC, abstractmethod
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +15,7 @@ class Step(NamedTuple):
     truncated: np.ndarray | None = None
     """Games that the environment itself cut short."""
     idle: np.ndarray | None = None
-    """Games that spent this step resetting, so that it is no transition."""
+    """Games that spent this step resetting or asleep, so that it is no transition."""
 
 
 class Engine(ABC):
@@ -24,6 +25,8 @@ class Engine(ABC):
     """A batch of the spec's dtype. `step` and `reset` may overwrite it."""
     unscored_terminal_reward = 0.0
     """The part of a termination's reward that does not count in the score."""
+    masks: np.ndarray | None = None
+    """(games, actions) booleans: the legal actions, where some are not. Every game has at least one."""
 
     @property
     def spec(self) -> ObservationSpec:
@@ -36,6 +39,22 @@ class Engine(ABC):
     @abstractmethod
     def reset(self, games: np.ndarray) -> None:
         """Start a new episode in each game of a boolean mask."""
+
+    def wake(self, game: int, seed: int | None = None) -> None:
+        """Start an episode in one game of a `Game.sleeping_engine`."""
+        raise NotImplementedError
+
+    def rest(self, game: int) -> None:
+        """Put it back to sleep."""
+        raise NotImplementedError
+
+    def playing(self) -> AbstractContextManager[object]:
+        """Optional around many steps, for an engine that has something to set up for each."""
+        return nullcontext()
+
+    def take_info(self) -> dict[str, tuple[float, int]]:
+        """The sum and the count of each number that episodes have ended with, since the last call."""
+        return {}
 
     def step_or_reset(self, actions: np.ndarray, games: np.ndarray) -> Step:
         """Reset the games of a boolean mask and step the others."""
@@ -86,14 +105,3 @@ class ArrayEngine(Engine):
     def set_state(self, state: dict[str, Any]) -> None:
         for name, array in self.arrays().items():
             array[...] = state[name]
-
-
-def play_at_random(engine: Engine, steps: int, actions: int) -> np.ndarray:
-    """A batch of the observations that it meets."""
-    rng, seen = np.random.default_rng(0), []
-    for _ in range(steps):
-        seen.append(engine.observations.copy())
-        step = engine.step(rng.integers(actions, size=len(engine.observations)))
-        if (ended := step.terminated if step.truncated is None else step.terminated | step.truncated).any():
-            engine.reset(ended)
-    return np.concatenate(seen)

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Generator
+from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
@@ -24,12 +25,28 @@ if TYPE_CHECKING:
     from flappy_games.rendering import Colour
 
 
+MOST_COPIES = 8
+"""Of an environment, for scoring."""
+SLOW_STEP = 0.002
+"""Seconds, from which a step costs far more than choosing its action."""
+
+
 class Scoring(NamedTuple):
     """Where an evaluation game stops, and the mean score that counts as solved."""
 
     max_score: float | None
     max_steps: int | None
     target: float | None
+    open_ended: bool = False
+    """Whether the game may have a later limit of its own, which `max_steps` only stands in for."""
+
+
+class Pace(NamedTuple):
+    """Seconds, as measured on one game. Nothing that is learned under --serial may depend on them."""
+
+    step: float = 0.0
+    start: float = 0.0
+    """To make a game and reset it."""
 
 
 class Game(ABC):
@@ -42,6 +59,8 @@ class Game(ABC):
     """Whether even an untrained policy is soon scored."""
     has_potential: ClassVar[bool] = False
     """Whether `potential` can shape its rewards."""
+    must_be_closed: ClassVar[bool] = False
+    """Whether its engines may hold something that outlives their process."""
     action_names: ClassVar[tuple[str, ...]] = ()
     """With two, a person can play too: a key chooses the second."""
     frame_rate: ClassVar[int] = 30
@@ -64,7 +83,12 @@ class Game(ABC):
 
     def fine_tuning_defaults(self) -> dict[str, Any]:
         """Further ones, for a run that starts from a trained policy."""
-        return {"learner.warmup_updates": 200}  # a fresh Adam's first steps are large enough to undo the policy
+        # A fresh Adam's first steps are large enough to undo the policy, and so is another scale of its inputs.
+        return {"learner.warmup_updates": 200, "learner.scale_observations": False}
+
+    def categorical_defaults(self) -> dict[str, Any]:
+        """Further ones, for a head whose returns have a fixed range."""
+        return {}
 
     @property
     @abstractmethod
@@ -93,7 +117,40 @@ class Game(ABC):
 
     def engine(self, games: int, seed: np.random.SeedSequence, training: bool = False) -> Engine:
         """The curriculum applies only in training."""
-        engine = self._engine(games, seed, training)
+        return self._stacked(self._engine(games, seed, training))
+
+    def sleeping_engine(self, games: int, seed: np.random.SeedSequence, first_index: int = 0) -> Engine | None:
+        """One whose games cost nothing until `Engine.wake`, if the game has that. They are numbered from an index."""
+        return None
+
+    @property
+    def steps_together(self) -> bool:
+        """Whether `engine` steps many games faster than `sleeping_engine` does."""
+        return True
+
+    @property
+    def pace(self) -> Pace:
+        return Pace()
+
+    @property
+    def can_be_watched(self) -> bool:
+        return True
+
+    @property
+    def is_known_only_here(self) -> bool:
+        """Whether its name means nothing to another process, as that of an id which a script has registered."""
+        return False
+
+    def examples(self) -> np.ndarray:
+        """A few real observations, since an encoder may fail on made-up ones."""
+        with closing(self.for_evaluation().engine(2, np.random.SeedSequence(0))) as engine:
+            seen = [engine.observations.copy()]
+            for step in range(3):
+                engine.reset(engine.step(np.arange(2) * (step % 2)).terminated)
+                seen.append(engine.observations.copy())
+        return np.concatenate(seen)
+
+    def _stacked(self, engine: Engine) -> Engine:
         return engine if self.settings.frame_stack == 1 else Stacked(engine, self.settings.frame_stack)
 
     @abstractmethod

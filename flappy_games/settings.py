@@ -12,7 +12,11 @@ Span = Annotated[tuple[Annotated[Whole, Field(ge=1, le=LARGEST_SIDE)], ...], Lis
 
 
 class GameSettings(Section):
-    env: str = setting("flappy", "flappy, bars, or a Gymnasium id such as CartPole-v1.", min_length=1)
+    env: str = setting(
+        "flappy",
+        "flappy, bars, a Gymnasium id such as CartPole-v1, or MODULE:NAME of an id, class or function.",
+        min_length=1,
+    )
     engine: Literal["fast", "ple"] = setting("fast", "Flappy: the project's engine, or real PLE in each actor.")
     width: Whole = setting(288, "Flappy: the screen's width.", ge=1, le=LARGEST_SIDE)
     height: Whole = setting(512, "Flappy: the screen's height.", ge=1, le=LARGEST_SIDE)
@@ -33,6 +37,10 @@ class GameSettings(Section):
     env_kwargs: dict[str, Any] = setting({}, "Gymnasium: arguments of the environment, as in '{gravity: -5}'.")
     wrappers: Annotated[tuple[Reference, ...], Listed] = setting(
         (), "Gymnasium: wrappers, innermost first. Each is called with the environment. The flag can be repeated."
+    )
+    action_masks: bool = setting(True, "Gymnasium: keep to the environment's mask of legal actions, if it has one.")
+    env_copies: Whole | None = setting(
+        None, "Gymnasium: the most copies of the environment that may be open at once, over all roles.", ge=1
     )
     frame_stack: Whole = setting(1, "Observations that the policy sees at once.", ge=1, le=64)
     curriculum_steps: Whole = setting(

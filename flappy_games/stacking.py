@@ -1,5 +1,6 @@
 """Frame stacking: any game, showing its last few observations, oldest first."""
 
+from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,10 @@ class Stacked(Engine):
     @property
     def spec(self) -> ObservationSpec:
         return self._spec
+
+    @property
+    def masks(self) -> np.ndarray | None:  # type: ignore[override]
+        return self._engine.masks
 
     def _with_latest(self) -> list[tuple[np.ndarray, np.ndarray]]:
         return list(zip(self._frames, self._frame_spec.split(self._engine.observations), strict=True))
@@ -48,6 +53,19 @@ class Stacked(Engine):
     def reset(self, games: np.ndarray) -> None:
         self._engine.reset(games)
         self._refill(games)
+
+    def wake(self, game: int, seed: int | None = None) -> None:
+        self._engine.wake(game, seed)
+        self._refill([game])
+
+    def rest(self, game: int) -> None:
+        self._engine.rest(game)
+
+    def playing(self) -> AbstractContextManager[object]:
+        return self._engine.playing()
+
+    def take_info(self) -> dict[str, tuple[float, int]]:
+        return self._engine.take_info()
 
     def start(self, games: np.ndarray, starts: Any) -> None:
         self._engine.start(games, starts)

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from flappy_core.messages import Sample
+from flappy_core.policy.features import Features, Scaling
 from flappy_core.task import Task
-from flappy_core.transitions import transition_dtype
 
 CHUNK = 16  # batches at most: enough to repay a transfer to a GPU
 _CHUNK_BYTES = 4 << 20  # of inputs, so that a chunk stays in a CPU's cache
@@ -22,20 +22,32 @@ class Batch(NamedTuple):
     returns: Tensor  # (size,)
     discounts: Tensor  # (size,)
     weights: Tensor  # (size,) importance weights over the batch size
+    masks: Tensor  # (actions, 2 * size) for the observations and then the next ones; no rows if all are legal
     inputs: Sequence[Tensor]  # of the observations and then the next ones, as the objective prepared them
 
     @property
     def tensors(self) -> list[Tensor]:
-        return [self.actions, self.returns, self.discounts, self.weights, *self.inputs]
+        return [self.actions, self.returns, self.discounts, self.weights, self.masks, *self.inputs]
 
     @classmethod
     def of(cls, tensors: Sequence[Tensor]) -> Self:
-        return cls(tensors[0], tensors[1], tensors[2], tensors[3], tensors[4:])
+        return cls(tensors[0], tensors[1], tensors[2], tensors[3], tensors[4], tensors[5:])
 
 
 def importance_weights(probabilities: np.ndarray, beta: float) -> np.ndarray:
     """(N * P) ** -beta over the largest in its batch, the last axis. N cancels."""
     return (probabilities.min(-1, keepdims=True) / probabilities) ** np.float32(beta)
+
+
+class _Scatter(NamedTuple):
+    """`OneHot`, for values that are known to be in range. Comparing each with every category is ten times slower."""
+
+    offsets: Tensor
+    width: int
+
+    def __call__(self, values: Tensor) -> Tensor:
+        features = torch.zeros(len(values), self.width, values.shape[1], device=values.device)
+        return features.scatter_(1, (values + self.offsets).mT.clamp(0, self.width - 1), 1.0).mT
 
 
 class DeviceFeatures:
@@ -45,15 +57,25 @@ class DeviceFeatures:
         def send(arrays: Sequence[np.ndarray]) -> list[Tensor]:
             return [torch.tensor(array, device=device) for array in arrays]
 
-        self._encodings = [type(encoding)(*send(encoding)) for encoding in task.features.encodings]
+        self._encodings = [
+            Scaling(*send(each)) if isinstance(each, Scaling) else _Scatter(send([each.offsets])[0], len(each.parts))
+            for each in task.features.encodings
+        ]
         self._layers = [send(layer.arrays) for layer in task.features.layers]
+
+    def load(self, features: Features) -> None:
+        """New numbers for the same encodings."""
+        for ours, new in zip(self._encodings, features.encodings, strict=True):
+            if isinstance(ours, Scaling):
+                for tensor, array in zip(ours, new, strict=True):
+                    tensor.copy_(torch.tensor(array))
 
     def __call__(self, columns: Sequence[Tensor]) -> Tensor:
         """From (batches, N, ...) columns to (batches, features, N)."""
         parts = [column.reshape(*column.shape[:2], -1) for column in columns]
         encoded = [encode(part.to(encode[0].dtype)) for encode, part in zip(self._encodings, parts, strict=False)]
-        parts = [part.float() for part in encoded or parts]
-        features = (parts[0] if len(parts) == 1 else torch.cat(parts, dim=2)).mT
+        parts = [part.float().mT for part in encoded or parts]
+        features = parts[0] if len(parts) == 1 else torch.cat(parts, dim=1)
         for matrix, low, high in self._layers:
             sums = torch.baddbmm(matrix[:, -1:], matrix[:, :-1].expand(len(features), -1, -1), features)
             features = sums.clamp_(low[:, None], high[:, None])
@@ -65,7 +87,7 @@ class Feeder:
         self, task: Task, beta: float, device: torch.device, prepare: Callable[[list[Tensor]], list[Tensor]]
     ) -> None:
         self._spec, self._beta, self._device, self._prepare = task.spec, beta, device, prepare
-        self._record = transition_dtype(task.spec)
+        self._record, self._masked = task.record, task.masked is not None
         self._input_bytes = 2 * 4 * max(task.spec.size, task.feature_count)
         self._copies = torch.cuda.Stream() if device.type == "cuda" else None
 
@@ -101,7 +123,10 @@ class Feeder:
 
         actions, returns, discounts = (_field(rows, self._record, name) for name in ("action", "return", "discount"))
         inputs = self._prepare([column(each.name) for each in self._spec.columns])
-        return Batch(actions.long()[:, None], returns.contiguous(), discounts.contiguous(), weights, inputs)
+        masks = rows.new_empty(len(rows), 0, 0)
+        if self._masked:
+            masks = torch.cat([_field(rows, self._record, name) for name in ("mask", "next_mask")], 1).mT
+        return Batch(actions.long()[:, None], returns.contiguous(), discounts.contiguous(), weights, masks, inputs)
 
 
 def _field(rows: Tensor, dtype: np.dtype, *path: str) -> Tensor:

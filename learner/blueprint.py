@@ -60,4 +60,6 @@ class Blueprint:
             architecture=self.architecture,
             first_action=task.first_action,
             updates=updates,
+            choices=task.choices,
+            masked=task.masked,
         )

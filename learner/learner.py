@@ -4,6 +4,7 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -16,6 +17,7 @@ from flappy_core.errors import DivergedError
 from flappy_core.messages import LearnReport, Priorities, Progress, Sample
 from flappy_core.roles import LearnerRole, Trained
 from flappy_core.task import Task
+from flappy_core.transitions import as_records
 from learner.batches import Batch, Feeder
 from learner.blueprint import Blueprint
 from learner.compiled.mlp import CompiledNetworks
@@ -26,13 +28,16 @@ from learner.losses import Fit, pick_loss
 from learner.module_networks import ModuleNetworks
 from learner.networks import Networks
 from learner.objectives import BuiltInObjective, Objective, UsersObjective
+from learner.scaling import ObservationScaler, ReturnScaler, output_weights, rescale_outputs
 from learner.settings import LearnerSettings
 from learner.shapes import Weights
 from learner.update import Rates, Update, learning_rate, schedule
 
+_MEASURED_BATCHES = 2  # of each round, for the running statistics
+
 
 def _build(
-    task: Task, blueprint: Blueprint, settings: LearnerSettings, device: torch.device
+    task: Task, blueprint: Blueprint, settings: LearnerSettings, units: ReturnScaler, device: torch.device
 ) -> tuple[Networks, Objective]:
     head = Head(blueprint.network, task.actions, device)
     networks: Networks
@@ -41,7 +46,7 @@ def _build(
     else:
         networks = ModuleNetworks(task, blueprint, settings, device)
         if blueprint.loss:
-            return networks, UsersObjective(networks, head, task.spec, blueprint.loss)
+            return networks, UsersObjective(networks, head, task.spec, units, blueprint.loss)
     return networks, BuiltInObjective(networks, head, pick_loss(settings, blueprint.network, head))
 
 
@@ -61,12 +66,14 @@ class Learner(LearnerRole):
         self.device = pick_device(device, self._notices.append)
         self._device_name = device_name(self.device)
         self._rng = np.random.default_rng(seed)
+        self._observations, self._returns = ObservationScaler(task.spec, task.features), ReturnScaler()
         with seeded(int(self._rng.integers(2**63)), self.device):
-            self._networks, self._objective = _build(task, blueprint, settings, self.device)
+            self._networks, self._objective = _build(task, blueprint, settings, self._returns, self.device)
         self._update = Update(self._networks, self._objective, settings)
         for part in ("online", "target", "average"):
             self._load(part, blueprint.initial)
         self._feeder = Feeder(task, beta, self.device, self._objective.prepare)
+        self._last_values = np.zeros(settings.batch_size, np.float32)
         self._captures = self.device.type == "cuda" and settings.cuda_graph
         self._stepper: Stepper | None = None
         self._updates = self._target_copies = 0
@@ -89,13 +96,16 @@ class Learner(LearnerRole):
         first, parts = len(self._unfinished["errors"]), []
         with self._torch_settings():
             self._copy_target_by_episodes(progress.episodes)
+            if not first:
+                self._follow_scales(samples)
             for batches in self._feeder.chunks(samples, first, first + limit):
                 spent("preparing")
                 parts.append((self._learn(batches), batches.weights))
                 spent("updating")
             fits, shares = (torch.cat(field) for field in zip(*parts, strict=True))
             metrics = self._measure(Fit(*fits.unbind(1)), shares)  # the first wait for a GPU
-            errors = fits[:, 0].abs().cpu().numpy()
+            errors = fits[:, 0].abs().cpu().numpy() * np.float32(self._returns.scale)
+            self._last_values = fits[-1, 1].cpu().numpy()
             if not np.isfinite([metrics["loss"], float(self._networks.online.sum()), errors.max()]).all():
                 raise DivergedError(
                     f"the loss is no longer finite at update {self._updates:,}. Lower learner.learning_rate."
@@ -109,11 +119,32 @@ class Learner(LearnerRole):
         report = LearnReport(len(errors), self._updates, rate, metrics, dict(seconds), self._device_name, notices)
         return report, weights, *priorities
 
+    def _follow_scales(self, samples: Sequence[Sample]) -> None:
+        """Before each round."""
+        settings, features, updates = self._settings, self._networks.features, len(samples[0].keys)
+        scales_returns = settings.scale_returns and self._blueprint.network.atoms == 1
+        if not (settings.scale_observations or scales_returns):
+            return
+        rows = np.concatenate([sample.rows[:_MEASURED_BATCHES] for sample in samples], axis=1)
+        records = as_records(rows, self._task.record).ravel()
+        if settings.scale_observations and features:
+            both = np.concatenate([records["observation"], records["next_observation"]])
+            self._observations.observe(both, updates)
+            features.load(self._observations.features)
+        if scales_returns and (self._returns.started or records["return"].any()):
+            # Weights that have never met a reward mean nothing, so there is nothing to keep.
+            meaningful = self._returns.started or bool(self._blueprint.initial)
+            change = self._returns.observe(
+                self._last_values * meaningful, records["return"], records["discount"], updates
+            )
+            for part in ("online", "target", "average") if meaningful else ():
+                rescale_outputs(self._update.named(part), self._blueprint.network, *change)
+
     def _measure(self, fit: Fit, shares: Tensor) -> dict[str, float]:
         """The learner's metrics, from a round's (batches, size) fits and importance weights."""
         return {
             "loss": float((self._objective.losses(fit.residuals) * shares).sum(1).mean()),
-            "mean_q": float(fit.values.mean()),
+            "mean_q": float(fit.values.mean()) * self._returns.scale + self._returns.shift,
             "gradient_norm": float(self._networks.gradient.norm()),
         }
 
@@ -144,6 +175,8 @@ class Learner(LearnerRole):
     def _learn(self, batches: Batch) -> Tensor:
         """One update for each batch of a chunk."""
         count = len(batches.returns)
+        if self._returns.started and not self._blueprint.loss:
+            batches = batches._replace(returns=self._returns.normalised(batches.returns, batches.discounts))
         rates = self._feeder.send(schedule(self._settings, self._updates, count))
         self._stepper = self._stepper or self._pick_stepper(batches, rates)
         self._updates += count
@@ -181,10 +214,19 @@ class Learner(LearnerRole):
 
     def weights(self) -> bytes:
         """The online network, for the actors."""
-        return self._blueprint.policy(self._task, self._arrays("online"), self._updates, with_noise=True).pack()
+        return self._packed("online", with_noise=True)
 
     def policy(self) -> bytes:
-        return self._blueprint.policy(self._task, self._arrays("average"), self._updates).pack()
+        return self._packed("average", with_noise=False)
+
+    def _packed(self, part: str, with_noise: bool) -> bytes:
+        """In the game's own units."""
+        weights, network, returns = self._arrays(part), self._blueprint.network, self._returns
+        if returns.started:
+            weights |= {name: weights[name].copy() for name in output_weights(network)}
+            rescale_outputs(weights, network, returns.scale, returns.shift)
+        task = replace(self._task, features=self._observations.features)
+        return self._blueprint.policy(task, weights, self._updates, with_noise).pack()
 
     def _arrays(self, part: str) -> Weights:
         return {name: tensor.cpu().numpy() for name, tensor in self._update.named(part).items()}
@@ -202,6 +244,7 @@ class Learner(LearnerRole):
                 "target_copies": self._target_copies,
                 "unfinished": self._unfinished,
                 "rng": self._rng.bit_generator.state,
+                "scales": [self._observations.get_state(), self._returns.get_state(), self._last_values],
             }
         )
 
@@ -211,3 +254,9 @@ class Learner(LearnerRole):
             self._load(part, arrays)
         self._updates, self._target_copies = state["updates"], state["target_copies"]
         self._unfinished, self._rng.bit_generator.state = state["unfinished"], state["rng"]
+        if "scales" in state:
+            observations, returns, self._last_values = state["scales"]
+            self._observations.set_state(observations)
+            self._returns.set_state(returns)
+            if self._networks.features:
+                self._networks.features.load(self._observations.features)

@@ -37,10 +37,11 @@ def pick_loss(settings: LearnerSettings, network: NetworkSettings, head: Head) -
     return CategoricalLoss(settings, network, head) if network.atoms > 1 else QLoss(settings)
 
 
-def next_actions(online: Tensor, target: Tensor, head: Head | None, double: bool) -> Tensor:
+def next_actions(online: Tensor, target: Tensor, batch: Batch, head: Head | None, double: bool) -> Tensor:
     """(1, batch): the best at each next observation, by the online network under double DQN or else by the target."""
     chooser = online[:, target.shape[1] :] if double else target
-    return best_actions(head.values(chooser) if head else chooser)
+    masks = batch.masks[:, target.shape[1] :] if batch.masks.numel() else None
+    return best_actions(head.values(chooser) if head else chooser, masks)
 
 
 class QLoss:
@@ -50,7 +51,7 @@ class QLoss:
         self._double, self._huber = settings.double, settings.loss == "huber"
 
     def fit(self, online: Tensor, target: Tensor, batch: Batch) -> tuple[Tensor, Fit]:
-        later = target.gather(0, next_actions(online, target, None, self._double))
+        later = target.gather(0, next_actions(online, target, batch, None, self._double))
         values = online.gather(0, batch.actions)
         errors = values - batch.returns.addcmul(batch.discounts, later)
         slopes = errors.clamp(-1, 1) if self._huber else 2 * errors
@@ -72,7 +73,10 @@ class CategoricalLoss:
 
     def fit(self, online: Tensor, target: Tensor, batch: Batch) -> tuple[Tensor, Fit]:
         shape, support = (1, self._atoms, target.shape[1]), self._head.support
-        best, taken = next_actions(online, target, self._head, self._double).expand(shape), batch.actions.expand(shape)
+        best, taken = (
+            next_actions(online, target, batch, self._head, self._double).expand(shape),
+            batch.actions.expand(shape),
+        )
         online, target = online.unflatten(0, (-1, self._atoms)), target.unflatten(0, (-1, self._atoms))
         wanted = self.project(target.gather(0, best)[0].softmax(0), batch.returns, batch.discounts)
         log_predicted = online.gather(0, taken)[0].log_softmax(0)

@@ -21,7 +21,7 @@ from learner.settings import LearnerSettings
 class ModuleNetworks(Networks):
     def __init__(self, task: Task, blueprint: Blueprint, settings: LearnerSettings, device: torch.device) -> None:
         self._size, self._double = settings.batch_size, settings.double
-        self._features = None if blueprint.make_encoder else DeviceFeatures(task, device)
+        self.features = None if blueprint.make_encoder else DeviceFeatures(task, device)
         self.training = online = QNetwork(task, blueprint).to(device)
         self.frozen = copy.deepcopy(online).eval()
         trained = {name: tensor for name, tensor in online.named_parameters() if tensor.requires_grad}
@@ -55,11 +55,11 @@ class ModuleNetworks(Networks):
         return {name: part.view(shape) for part, (name, shape) in zip(parts, self._shapes.items(), strict=True)}
 
     def prepare(self, columns: Sequence[Tensor]) -> list[Tensor]:
-        return list(columns) if self._features is None else [self._features(columns).mT]
+        return list(columns) if self.features is None else [self.features(columns).mT]
 
     def run(self, module: QNetwork, inputs: Sequence[Tensor]) -> Tensor:
         """One of the three modules, on a part of one prepared batch."""
-        return module(*(as_inputs(inputs) if self._features is None else inputs))
+        return module(*(as_inputs(inputs) if self.features is None else inputs))
 
     def resample_noise(self) -> None:
         for layer in self._noisy:

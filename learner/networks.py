@@ -9,10 +9,14 @@ from collections.abc import Sequence
 
 from torch import Tensor
 
+from learner.batches import DeviceFeatures
+
 
 class Networks(ABC):
     """The online network and its target."""
 
+    features: DeviceFeatures | None
+    """None where an encoder takes the columns themselves."""
     online: Tensor
     target: Tensor
     gradient: Tensor

@@ -13,6 +13,7 @@ from learner.heads import Head
 from learner.losses import Fit, Loss
 from learner.module_networks import ModuleNetworks
 from learner.networks import Networks
+from learner.scaling import ReturnScaler
 
 
 class Objective(Protocol):
@@ -48,26 +49,32 @@ class Transitions(NamedTuple):
     discounts: Tensor
     """(N,) the factor on the next observation's value: 0 after a termination."""
     next_observations: Any
+    masks: Tensor
+    """(N, actions) booleans: the legal actions, which are all of them in a game without masks."""
+    next_masks: Tensor
 
 
 class QFunction:
-    """A network as a user's loss sees it."""
+    """A network as a user's loss sees it: in the game's own units."""
 
-    def __init__(self, networks: ModuleNetworks, head: Head, spec: ObservationSpec, online: bool) -> None:
-        self._networks, self._head, self._spec, self._online = networks, head, spec, online
+    def __init__(
+        self, networks: ModuleNetworks, head: Head, spec: ObservationSpec, units: ReturnScaler, online: bool
+    ) -> None:
+        self._networks, self._head, self._spec, self._units, self._online = networks, head, spec, units, online
         self.support = head.support if head.atoms > 1 else None
         self.answers: list[tuple[Any, Tensor]] = []
         """What it was asked in this update, with the joined outputs."""
 
     def __call__(self, observations: Any) -> Tensor:
         """Q-values, (N, actions)."""
-        return self._head.values(self._joined(observations)).T
+        values, units = self._head.values(self.joined(observations)).T, self._units
+        return values * units.scale + units.shift if units.started else values
 
     def logits(self, observations: Any) -> Tensor:
         """Of a categorical head, (N, actions, atoms)."""
-        return self._joined(observations).T.unflatten(1, (-1, self._head.atoms))
+        return self.joined(observations).T.unflatten(1, (-1, self._head.atoms))
 
-    def _joined(self, observations: Any) -> Tensor:
+    def joined(self, observations: Any) -> Tensor:
         networks = self._networks
         online = networks.training if torch.is_grad_enabled() else networks.evaluating
         inputs = networks.prepare([column.pick(observations)[None] for column in self._spec.columns])
@@ -77,9 +84,11 @@ class QFunction:
 
 
 class UsersObjective:
-    def __init__(self, networks: ModuleNetworks, head: Head, spec: ObservationSpec, loss: Callable[..., Any]) -> None:
-        self._networks, self._head, self._spec, self._loss = networks, head, spec, loss
-        self._online, self._target = (QFunction(networks, head, spec, online) for online in (True, False))
+    def __init__(
+        self, networks: ModuleNetworks, head: Head, spec: ObservationSpec, units: ReturnScaler, loss: Callable[..., Any]
+    ) -> None:
+        self._networks, self._head, self._spec, self._units, self._loss = networks, head, spec, units, loss
+        self._online, self._target = (QFunction(networks, head, spec, units, online) for online in (True, False))
 
     def prepare(self, columns: Sequence[Tensor]) -> list[Tensor]:
         return [column.float() for column in columns]
@@ -87,15 +96,18 @@ class UsersObjective:
     def __call__(self, batch: Batch) -> Fit:
         size = len(batch.returns)
         now, later = (self._spec.nest([x[part] for x in batch.inputs]) for part in (slice(size), slice(size, None)))
+        legal = batch.masks if batch.masks.numel() else batch.actions.new_ones(1, 1, dtype=torch.bool)
+        masks = legal.expand(self._head.actions, 2 * size).T
         self._networks.resample_noise()
         self._online.answers, self._target.answers = [], []
         with torch.enable_grad():
-            transitions = Transitions(now, batch.actions[0], batch.returns, batch.discounts, later)
+            transitions = Transitions(now, batch.actions[0], batch.returns, batch.discounts, later, *masks.split(size))
             losses, priorities = _checked(self._loss(transitions, self._online, self._target), size)
-            self._networks.differentiate((losses * batch.weights).sum())
-        asked = (self._head.values(joined) for observations, joined in self._online.answers if observations is now)
-        values = self._online(now).T if (found := next(asked, None)) is None else found
-        return Fit(priorities.detach().float()[None], values.gather(0, batch.actions), losses.detach().float()[None])
+            self._networks.differentiate((losses * batch.weights).sum() / self._units.scale)
+        asked = (joined for observations, joined in self._online.answers if observations is now)
+        values = self._head.values(self._online.joined(now) if (found := next(asked, None)) is None else found)
+        errors = priorities.detach().float()[None] / self._units.scale
+        return Fit(errors, values.gather(0, batch.actions), losses.detach().float()[None])
 
     def losses(self, residuals: Tensor) -> Tensor:
         return residuals

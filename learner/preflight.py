@@ -10,7 +10,7 @@ from flappy_core.errors import DivergedError, InputError
 from flappy_core.messages import Progress, Sample
 from flappy_core.policy.policy import Policy
 from flappy_core.task import Task
-from flappy_core.transitions import as_rows, transition_dtype
+from flappy_core.transitions import as_rows
 from flappy_core.user_code import blamed_on
 from learner.blueprint import Blueprint
 from learner.devices import seeded
@@ -52,11 +52,14 @@ def _after_an_update(
     task: Task, blueprint: Blueprint, settings: LearnerSettings, observations: np.ndarray
 ) -> tuple[Policy, dict[str, np.ndarray]]:
     size = settings.batch_size
-    records = np.zeros((1, size), transition_dtype(task.spec))
+    records = np.zeros((1, size), task.record)
     order = np.arange(size) % len(observations)
     records["observation"], records["next_observation"] = observations[order], observations[order - 1]
     records["action"], records["return"], records["discount"] = np.arange(size) % task.actions, order % 2, 0.9
-    settings = settings.model_copy(update={"learning_rate": min(settings.learning_rate, 1e-3)})
+    for name in ("mask", "next_mask") if task.masked else ():
+        records[name] = True
+    plain = {"scale_observations": False, "scale_returns": False}
+    settings = settings.model_copy(update={"learning_rate": min(settings.learning_rate, 1e-3)} | plain)
     learner = Learner(task, blueprint, settings, beta=0, device="cpu", seed=np.random.SeedSequence(0))
     sample = Sample(0, np.zeros((1, size), np.int64), np.ones((1, size), np.float32), as_rows(records))
     try:

@@ -45,6 +45,12 @@ class LearnerSettings(Section):
     average_rate: float = setting(
         0.01, "Evaluated and saved weights are a running average with this rate; 1 for the latest.", gt=0, le=1
     )
+    scale_observations: bool = setting(
+        False, "Centre and scale each of the observation's numbers as the replay shows it."
+    )
+    scale_returns: bool = setting(
+        False, "Learn in units that follow the Q-values (PopArt). Not for a categorical head."
+    )
     cuda_graph: bool = setting(True, "On a GPU, capture the whole update and launch it as one.")
     threads: Whole = setting(1, "CPU threads for torch. More help only large networks.", ge=1, le=256)
 

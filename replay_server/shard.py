@@ -10,17 +10,23 @@ from flappy_core.transitions import transition_dtype
 from replay_server.priority_tree import PriorityTree
 from replay_server.storage import Ring
 
-_LEAST_PRIORITY = np.float32(1e-6)  # so that a transition with no error can still be drawn
+_LEAST_SHARE = 1e-4  # of a message's mean priority, so that a transition with no error can still be drawn
 
 
 class Shard(ShardRole):
     """A transition's key is the shard's incarnation and its insertion number."""
 
     def __init__(
-        self, capacity: int, spec: ObservationSpec, alpha: float, incarnation: int, seed: np.random.SeedSequence
+        self,
+        capacity: int,
+        spec: ObservationSpec,
+        alpha: float,
+        incarnation: int,
+        seed: np.random.SeedSequence,
+        mask_size: int = 0,
     ):
         """With `alpha` 0 sampling is uniform, and no tree is kept."""
-        self._alpha, self._incarnation, self._row_bytes = alpha, incarnation, transition_dtype(spec).itemsize
+        self._alpha, self._incarnation, self._row_bytes = alpha, incarnation, transition_dtype(spec, mask_size).itemsize
         self._rng = np.random.default_rng(seed)
         self._ring = Ring(capacity, self._row_bytes)
         self._tree = PriorityTree(capacity) if alpha else None
@@ -43,7 +49,8 @@ class Shard(ShardRole):
     def _masses(self, priorities: np.ndarray) -> np.ndarray:
         if not (priorities.min(initial=0) >= 0 and priorities.max(initial=0) < np.inf):
             raise ValueError("priorities must be finite and not negative")
-        return (priorities + _LEAST_PRIORITY) ** np.float32(self._alpha)
+        least = _LEAST_SHARE * float(priorities.sum(dtype=np.float64)) / max(len(priorities), 1)
+        return np.maximum(priorities, np.float32(max(least, 1e-15))) ** np.float32(self._alpha)
 
     def update(self, *messages: bytes) -> ShardReport:
         """Take new priorities. Those for overwritten transitions, or for another incarnation, are ignored."""

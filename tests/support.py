@@ -3,6 +3,7 @@
 import importlib.util
 import json
 import os
+import re
 import socket
 import subprocess
 import sys
@@ -100,6 +101,11 @@ def saved_tensors(run):
 def summary_of(run):
     path = Path(run) / "summary.json"
     return json.loads(path.read_text()) if path.exists() else {"outcome": None, "updates": 0, "workers": {}}
+
+
+def without_phases(output):
+    """Which phases last long enough to be announced depends on the machine."""
+    return re.sub(r"(?m)^.*\.\.\. \(\d+ s\)\n", "", output)
 
 
 def wait_until(condition, seconds=120):

@@ -17,11 +17,12 @@ MARK = "<!-- `python -m tests.test_docs` writes the rest of this page. -->\n"
 
 
 def examples(page):
-    """Each Python program and each line of shell, as a command."""
+    """Each Python program and each line of shell, as a command. One that starts with a file's name is saved there."""
     blocks = re.findall(r"^```(sh|python)\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
     for language, code in blocks:
         if language == "python":
-            yield [sys.executable, "-c", code]
+            saved = re.match(r"# (\w+\.py)\n", code)
+            yield [sys.executable, "-c", f"open({saved[1]!r}, 'w').write({code!r})" if saved else code]
             continue
         for program, *arguments in map(shlex.split, code.splitlines()):
             assert program == "flappy"
@@ -34,7 +35,8 @@ def examples(page):
 @starts_ray
 def test_examples_run_and_so_do_those_of_the_last_release(name):
     today, released = ([*examples(page)] if page.exists() else [] for page in (ROOT / "docs" / name, RELEASED / name))
-    for command in today + [command for command in released if command not in today]:
+    anywhere = [command for page in PAGES[1:] for command in examples(page)]
+    for command in today + [command for command in released if command not in anywhere]:
         run(command)
 
 

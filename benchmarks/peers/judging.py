@@ -9,9 +9,8 @@ import numpy as np
 
 from flappy_core.policy.layers import Layer
 from flappy_core.policy.policy import Policy
-from flappy_core.progress import finish
 from flappy_games.catalog import make_game
-from flappy_games.scoring import play_games
+from flappy_games.scoring import Results, play_games
 from flappy_games.settings import GameSettings
 
 TIME_LIMIT = 1000
@@ -59,8 +58,9 @@ class Referee:
 
     def score(self, act, model, episodes):
         with closing(self.game.engine(episodes, self.seeds.spawn(1)[0])) as engine:
-            player = SimpleNamespace(act=lambda observations: act(model, observations))
-            return finish(play_games(player, engine, self.limits.max_score, self.limits.max_steps, self.target))["mean"]
+            player, results = SimpleNamespace(act=lambda observations, _: act(model, observations)), Results()
+            list(play_games(player, engine, results, self.limits.max_score, self.limits.max_steps, self.target))
+            return results.mean
 
     def examine(self, act, model, steps, trained=0):
         """`act(model, observations)` gives greedy actions. Says whether the model solves the game."""

@@ -5,8 +5,9 @@ import numpy as np
 import stable_baselines3
 import torch
 from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.utils import LinearSchedule
-from stable_baselines3.common.vec_env import VecEnv
+from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
 from benchmarks.peers.judging import TIME_LIMIT, Referee, features_of
 
@@ -88,12 +89,18 @@ def train(algorithm, game, seed, *, steps=10**9, every=None, games=1, seconds=60
     torch.set_num_threads(threads)
     torch.set_flush_denormal(True)
     ours = game.kind != "gymnasium"
-    env = EngineVecEnv(game, games, seed) if ours else gymnasium.make(game.settings.env)
+    env = (
+        EngineVecEnv(game, games, seed)
+        if ours
+        else make_vec_env(game.settings.env, games, env_kwargs={"render_mode": None})
+    )
+    normalizer = VecNormalize(env, gamma=settings.get("gamma", 0.99)) if settings.pop("normalize", False) else None
     settings = own_terms(steps, games, **settings)
-    model = getattr(stable_baselines3, algorithm)("MlpPolicy", env, seed=seed, device="cpu", **settings)
+    model = getattr(stable_baselines3, algorithm)("MlpPolicy", normalizer or env, seed=seed, device="cpu", **settings)
 
     def act(policy, observations):
         with torch.no_grad():
+            observations = normalizer.normalize_obs(observations) if normalizer else observations
             inputs = torch.from_numpy(env.features(observations) if ours else observations)
             if algorithm == "DQN":
                 return policy.q_net.q_net(inputs).argmax(1).numpy()

@@ -1,5 +1,6 @@
 """Keeps the actors playing, as the limiter allows, and passes their transitions to the shards."""
 
+import time
 from collections import deque
 from collections.abc import Callable
 from functools import partial
@@ -12,8 +13,11 @@ from distributed.control.shards import Shards
 from distributed.control.supervisor import Supervisor
 from distributed.options.settings import Settings
 from distributed.runtimes.roles import actor_name
-from flappy_core.messages import PlayReport, Progress
+from flappy_core.messages import PlayLimits, PlayReport, Progress
 from flappy_core.roles import ActorRole, Payload
+
+_LEAST_MESSAGE, _MESSAGE_SHARE, _STEPS_A_GAME = 4, 1 / 8, 500  # of an actor's steps so far
+_LONGEST_CALL = 1.0  # seconds; under --serial the clock must have no say
 
 
 class Collector:
@@ -33,7 +37,7 @@ class Collector:
             rng,
             played,
         )
-        self._message, self._max_steps = Sizes.fit(settings).message, settings.max_steps
+        self._settings, self._sizes = settings, Sizes.fit(settings)
         self._starts: deque[bytes] = deque(maxlen=settings.actor.rehearsal_checks)
         self._actors: set[int] = set()
         self._idle: deque[int] = deque()
@@ -56,36 +60,47 @@ class Collector:
         """Add one check's packed states to those that actors restart from."""
         self._starts.append(starts)
 
-    def start(self, weights: Payload | None) -> bool:
+    def _limits(self, deadline: float) -> PlayLimits | None:
+        """They follow from the run's count of steps, so they suit a slow environment and yet repeat."""
+        if not self._settings.flow.ramp:
+            return None
+        own_steps, sizes = self.progress.steps / max(self.actors, 1), self._sizes
+        transitions = min(max(int(own_steps * _MESSAGE_SHARE), _LEAST_MESSAGE), sizes.message)
+        seconds = deadline - time.monotonic()
+        seconds = seconds if self._settings.serial else min(seconds, _LONGEST_CALL)
+        return PlayLimits(transitions, min(1 + int(own_steps / _STEPS_A_GAME), sizes.games), seconds)
+
+    def start(self, weights: Payload | None, deadline: float) -> bool:
         """Set one actor playing, if any may."""
-        limiter = self._limiter
+        limiter, max_steps = self._limiter, self._settings.max_steps
+        limiter.follow(self.progress.steps)
         if not self._idle or weights is None or not limiter.may_insert(self._shards.stored) or not self._shards.open:
             return False
-        if self._max_steps and self.progress.steps + limiter.inserting >= self._max_steps:
+        if max_steps and self.progress.steps + limiter.inserting >= max_steps:
             return False
-        actor = self._idle.popleft()
-        limiter.grant_insert(self._message)
+        actor, limits = self._idle.popleft(), self._limits(deadline)
+        limiter.grant_insert(granted := limits.transitions if limits else self._sizes.message)
         starts = self._starts[self._rng.integers(len(self._starts))] if self._starts else None
-        call = self._supervisor.call(actor_name(actor), ActorRole.play, weights, self.progress, starts)
-        call.then(partial(self._store, actor), partial(self._lost, actor))
+        call = self._supervisor.call(actor_name(actor), ActorRole.play, weights, self.progress, starts, limits)
+        call.then(partial(self._store, actor, granted), partial(self._lost, actor, granted))
         return True
 
-    def _lost(self, actor: int) -> None:
-        self._limiter.settle_insert(self._message)
+    def _lost(self, actor: int, granted: int) -> None:
+        self._limiter.settle_insert(granted)
         if actor in self._actors:  # it is alive, so it was the weights that got lost
             self._idle.append(actor)
 
-    def _store(self, actor: int, answer: tuple[PlayReport, Payload]) -> None:
+    def _store(self, actor: int, granted: int, answer: tuple[PlayReport, Payload]) -> None:
         report, transitions = answer
         self._idle.append(actor)
         self.progress = Progress(self.progress.steps + report.transitions, self.progress.episodes + report.episodes)
         self._played(actor, report)
 
         def stored(before: int) -> None:
-            self._limiter.settle_insert(self._message, report.transitions, before)
+            self._limiter.settle_insert(granted, report.transitions, before)
             self.inserted += report.transitions
 
-        self._shards.insert(transitions, self.actors, stored, partial(self._limiter.settle_insert, self._message))
+        self._shards.insert(transitions, self.actors, stored, partial(self._limiter.settle_insert, granted))
 
     def get_state(self) -> dict[str, Any]:
         return {"starts": list(self._starts), "next_actor": self._idle[0] if self._idle else 0}

@@ -1,33 +1,37 @@
 """One run: starts the roles, keeps them working until a goal or a budget is met, and winds down."""
 
+import math
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
+from distributed.control.budgets import Budgets
 from distributed.control.evaluation import EvaluationSchedule
 from distributed.control.pipeline import Pipeline
 from distributed.control.stopping import Stop
 from distributed.control.supervisor import Supervisor
 from distributed.monitoring.callback import Callback
 from distributed.monitoring.display import Display
+from distributed.monitoring.incidents import Incidents
 from distributed.monitoring.recording import Recorder, Row, Tally
 from distributed.monitoring.summary import Summary
-from distributed.options.settings import BUDGETS
 from distributed.plan import Plan
 from distributed.recovery.resuming import Restorer
 from distributed.recovery.saving import Saver
 from distributed.recovery.snapshots import LearnerSnapshots
-from distributed.runtimes.roles import EVALUATOR, Kind, Role
+from distributed.runtimes.roles import EVALUATOR, Kind, Role, actor_name
 from distributed.runtimes.runtime import Runtime
 from flappy_core.errors import DivergedError
 from flappy_core.messages import EvaluationResult, LearnReport, PlayReport
-from flappy_core.transitions import transition_dtype
 
 _POLL_SECONDS = 0.05
 _SUMMARY_SECONDS = 1.0
 # After a signal: when to stop waiting for work in flight, for more of the replay, and for roles that do not answer.
 _DRAIN_SECONDS, _REPLAY_SECONDS, _ANSWER_SECONDS = 2.0, 6.0, 6.5
+_SLACK = 20  # times what the environment took to start and step, beyond the usual time-out
+_FORGIVING_STEPS = 256
 _EARLY_ROWS, _LEAST_ROW_SECONDS = 20, 0.02  # a row for each twentieth of the time so far, so that a short run has some
 
 
@@ -37,13 +41,18 @@ class Coordinator:
     ) -> None:
         self._plan, self._summary, self._display, self._stop, self._callback = plan, summary, display, stop, callback
         self._settings = settings = plan.settings
-        self._supervisor = supervisor = Supervisor(runtime, settings.supervision, display.say)
+        incidents, self._budgets = Incidents(plan.folder.errors, display), Budgets(settings, summary.clock.wall)
+        self._supervisor = supervisor = Supervisor(
+            runtime, settings.supervision, incidents, _SLACK * sum(plan.game.pace)
+        )
         self._tally = Tally()
         self._pipeline = pipeline = Pipeline(settings, supervisor, self._played, self._learned)
-        self._evaluations = EvaluationSchedule(supervisor, plan, self._evaluated, self._counters)
+        self._evaluations = EvaluationSchedule(
+            supervisor, plan, self._budgets, incidents, self._evaluated, self._counters
+        )
         saved = plan.checkpoint.state if plan.checkpoint else {}
         self._snapshots = LearnerSnapshots(supervisor, saved.get("learner"))
-        row_bytes = transition_dtype(plan.task.spec).itemsize
+        row_bytes = plan.task.record.itemsize
         self._saver = Saver(settings, supervisor, self._snapshots, plan.folder.checkpoints, row_bytes, self._get_state)
         self._restorer = plan.checkpoint and Restorer(plan.checkpoint, settings, supervisor, pipeline.shards)
         if self._restorer:
@@ -54,7 +63,7 @@ class Coordinator:
         self._last_row = self._last_summary = time.monotonic()
         self._rates: Row = {}
         self._just_learned = False
-        self._training = False
+        self._training = self._tested = False
         self._standing_counters: Row = {}
 
     def run(self) -> None:
@@ -97,6 +106,7 @@ class Coordinator:
             "actor": settings.actors or 0,
         }
         incarnation = supervisor.incarnations
+        self._display.phase("Starting the learner, the replay and the actors")
         for kind, count in counts.items():
             for index in range(count):
                 supervisor.start(self._plan.role(kind, index, incarnation), self._joined, pipeline.leave)
@@ -104,11 +114,14 @@ class Coordinator:
         if not supervisor.runtime.elastic:  # on one machine, roles that are starting would slow those that train
             self._wait(lambda: supervisor.idle, or_stop=True)
         if self._restorer:
+            self._display.phase("Loading the checkpoint")
             self._wait(self._restorer.pump, or_stop=True)
             if self._restorer.exact and self._plan.checkpoint:
                 pipeline.collector.resume_turns(self._plan.checkpoint.state["pipeline"])
-        self._wait(self._evaluations.rank_stored, or_stop=True)
-        self._wait(self._evaluations.score_start, or_stop=True)
+        self._display.phase("Evaluating the stored policy")
+        for done in (self._evaluations.rank_stored, self._evaluations.score_start):
+            self._wait(done, or_stop=True, deadline=self._budgets.closing_deadline())
+        self._evaluations.abandon()
         found_at = (self._evaluations.best or {}).get("counters", {})
         if self._evaluations.outcome and found_at.get("updates", 0) >= pipeline.counts.updates:
             self._standing_counters = found_at  # the goal was met before this resume, and the checkpoint is no later
@@ -134,18 +147,17 @@ class Coordinator:
                 if saver.due:
                     saver.begin()
                 elif pipeline.rounds.mid_round or not evaluations.dispatch(pipeline.counts.updates) or overlaps:
-                    pipeline.dispatch(evaluations.horizon)
+                    deadline = time.monotonic() + self._budgets.training_left
+                    pipeline.dispatch(evaluations.horizon, deadline, playing=not evaluations.has_the_only_copy)
+            filling = pipeline.shards.stored < self._settings.replay.warmup
+            self._display.phase("Filling the replay" if filling else "Evaluating" if evaluations.busy else "Training")
             self._turn()
         return None
 
     def _early_ending(self) -> dict[str, Any] | None:
         if reason := self._callback.reason:
             return {"outcome": "stopped", "reason": reason}
-        used = self._pipeline.counts._asdict() | {"wall_seconds": self._summary.clock.wall()}
-        for budget, counter in BUDGETS.items():
-            if (limit := getattr(self._settings, budget)) and used[counter] >= limit:
-                return {"outcome": "budget", "budget": budget, "reason": f"{budget} ({limit:,.10g}) was reached"}
-        return None
+        return self._budgets.spent(self._pipeline.counts)
 
     def _wind_down(self, ending: dict[str, Any] | None) -> None:
         evaluations, summary = self._evaluations, self._summary
@@ -153,24 +165,45 @@ class Coordinator:
             evaluations.abandon()
             self._drain()
             summary.clock.stop_training()
-            while ending and self._stop.signal is None and not evaluations.has_evaluated(self._pipeline.counts.updates):
-                evaluations.dispatch(self._pipeline.counts.updates, last=True)
-                self._turn()
-            self._save_last(meanwhile=self._test_best)
-            self._wait(self._test_best, or_stop=True)
+            deadline = self._budgets.closing_deadline()
+            if ending:
+                self._evaluate_last((time.monotonic() + deadline) / 2)
+            self._display.phase("Saving, and playing the final games")
+            self._save_last(meanwhile=partial(self._test_best, deadline))
+            self._wait(partial(self._test_best, deadline), or_stop=True)
         if evaluations.outcome:
             summary.update({"outcome": evaluations.outcome})
         else:
             summary.update(ending if ending and self._stop.signal is None else {"outcome": "interrupted"})
 
-    def _test_best(self) -> bool:
+    def _evaluate_last(self, deadline: float) -> None:
+        evaluations, updates = self._evaluations, self._pipeline.counts.updates
+
+        def evaluated() -> bool:
+            if not (done := evaluations.has_evaluated(updates)):
+                evaluations.dispatch(updates, last=True)
+            return done
+
+        self._display.phase("Evaluating the last policy")
+        self._wait(evaluated, or_stop=True, deadline=deadline)
+        evaluations.abandon()
+        if (evaluations.best or {}).get("score") is None and self._stop.signal is None:
+            evaluations.keep_unscored()
+            self._wait(lambda: not evaluations.busy, or_stop=True)
+
+    def _test_best(self, deadline: float) -> bool:
         """Ask for the final score, again if the evaluator was lost, and say whether nothing more is to come."""
-        evaluations, summary = self._evaluations, self._summary
-        if evaluations.best is None or summary["final_evaluation"] or self._stop.signal is not None:
+        evaluations = self._evaluations
+
+        def tested(scores: dict[str, Any]) -> None:
+            self._tested = True
+            self._summary.update({"final_evaluation": scores or None})
+
+        if evaluations.best is None or self._tested or self._stop.signal is not None:
             evaluations.abandon()
             return True
         if not evaluations.busy and self._supervisor.is_up(EVALUATOR):
-            evaluations.test(lambda scores: summary.update({"final_evaluation": scores}))
+            evaluations.test(deadline - time.monotonic(), tested)
         return False
 
     def _drain(self) -> None:
@@ -190,8 +223,8 @@ class Coordinator:
         self._saver.begin()
         self._wait(saved)
 
-    def _wait(self, done: Callable[[], bool], or_stop: bool = False) -> None:
-        while not done() and not (or_stop and self._stop.signal is not None):
+    def _wait(self, done: Callable[[], bool], or_stop: bool = False, deadline: float = math.inf) -> None:
+        while not done() and not (or_stop and self._stop.signal is not None) and time.monotonic() < deadline:
             self._turn()
 
     def _turn(self) -> None:
@@ -238,6 +271,8 @@ class Coordinator:
 
     def _played(self, actor: int, report: PlayReport, staleness: int) -> None:
         self._tally.played(actor, report, staleness)
+        if report.episodes or report.transitions >= _FORGIVING_STEPS:
+            self._supervisor.forgive(actor_name(actor))
 
     def _learned(self, report: LearnReport) -> None:
         self._tally.learned(report)
@@ -253,6 +288,7 @@ class Coordinator:
         row = {"kind": "evaluation"} | self._counters() | {"policy_updates": result.updates}
         row |= {"policy_steps": taken_at["steps"], "policy_seconds": taken_at["training_seconds"]}
         row |= {"evaluation_seconds": result.seconds, "score": result.scores["mean"], "score_std": result.scores["std"]}
+        row |= {"evaluation_episodes": result.scores["episodes"], "evaluation_steps": result.steps}
         row |= {"score_cap": self._evaluations.cap} if self._evaluations.cap else {}
         self._summary.update({"last_score": result.scores["mean"]})
         if result.proof:
@@ -285,6 +321,7 @@ class Coordinator:
             "mirror_claims": self._plan.ledger.mirror_claims,
             "spec": self._plan.task.spec.to_fields(),
             "features": self._plan.task.features.to_fields(),
+            "masked": self._plan.task.masked,
             "clock": self._summary.clock.read(),
             "metrics_bytes": self._recorder.size,
             "pipeline": self._pipeline.get_state(),

@@ -1,24 +1,34 @@
 """Decides what the evaluator is asked, keeps the best policy, and says when the goal is met.
 
 Policies rank by a proof, then by having solved the game, then by their score in the same games under the same cap.
+With `evaluation.share` a ranking is a number of steps, which doubles as the run grows, and two policies are compared
+over the games that both had time for.
 """
 
 import math
+import statistics
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from distributed.control.budgets import Budgets
 from distributed.control.supervisor import Supervisor
 from distributed.plan import Plan
-from distributed.runtimes.roles import EVALUATOR, LEARNER
+from distributed.runtimes.roles import EVALUATOR, LEARNER, actor_name
 from distributed.runtimes.runtime import PayloadLostError
 from flappy_core.messages import EvaluationRequest, EvaluationResult
-from flappy_core.roles import EvaluatorRole, LearnerRole, Payload
+from flappy_core.roles import ActorRole, EvaluatorRole, LearnerRole, Payload
+from flappy_games.game import SLOW_STEP
 
 _WORTH_CHECKING = 5.0  # pipes; a worse policy crashes everywhere, and its crashes teach nothing
 _SHORT_CAP = 200.0  # pipes; longer games would keep a run with a goal from looking for it
 _EARLY_HALVINGS, _EARLIEST = 4, 32
+_LEAST_STEPS, _STEPS_SHARE = 16, 1 / 6  # of what `evaluation.share` gives in the whole run so far, for one ranking
+_CONFIRMING_SHARE = 0.25  # of the time that is left
+# Steps of confirming that count as one of ranking, so that a near miss does not long put off the next look.
+_CONFIRMING_DISCOUNT, _NATIVE_DISCOUNT = 4, 32
 
 
 def early_evaluations(every: int) -> list[int]:
@@ -26,8 +36,16 @@ def early_evaluations(every: int) -> list[int]:
     return [0, *(every >> n for n in range(_EARLY_HALVINGS, 0, -1) if every >> n >= _EARLIEST)]
 
 
-def _rank(standing: dict[str, Any]) -> tuple[Any, ...]:
-    return bool(standing["proof"]), standing["solved"], standing["score"], standing["updates"]
+def _better(first: dict[str, Any] | None, second: dict[str, Any]) -> dict[str, Any]:
+    if first is None or first["score"] is None:
+        return second
+    common = min(len(standing.get("returns", ())) for standing in (first, second))
+
+    def rank(standing: dict[str, Any]) -> tuple[Any, ...]:
+        score = statistics.fmean(standing["returns"][:common]) if common else standing["score"]
+        return bool(standing["proof"]), standing["solved"], score, standing["updates"]
+
+    return max(first, second, key=rank)
 
 
 class EvaluationSchedule:
@@ -35,19 +53,24 @@ class EvaluationSchedule:
         self,
         supervisor: Supervisor,
         plan: Plan,
+        budgets: Budgets,
+        failed: Callable[[str, BaseException], None],
         evaluated: Callable[[EvaluationResult, dict[str, Any]], None],
         counters: Callable[[], dict[str, Any]],
     ) -> None:
         self._supervisor, self._ledger, self._evaluated, self._counters = supervisor, plan.ledger, evaluated, counters
-        settings = plan.settings
+        self._settings = settings = plan.settings
+        self._budgets, self._failed, self._whole_cap = budgets, failed, plan.game.scoring.max_score
+        budgets.hold_back(math.inf if plan.game.pace.step > SLOW_STEP else 0.0)
         self._every, self._provable = settings.evaluation.every, settings.why_unprovable() is None
         self._target, self._prove = plan.target if plan.until == "score" else None, plan.until == "proof"
         self.cap = plan.game.scoring.max_score
         """The score at which the games that rank policies stop. It never falls, which could let a worse one tie."""
         if self.cap and plan.until != "budget":
             self.cap = max(_SHORT_CAP, (self.best or {}).get("cap") or 0)
-        games = settings.evaluation.picking_episodes or settings.evaluation.episodes
-        self._terms = [self.cap, games, self._target, self._prove]
+        self._share, self._spent, self._afforded = settings.evaluation.share, 0, False
+        self._discount = _NATIVE_DISCOUNT if plan.game.steps_together else _CONFIRMING_DISCOUNT
+        self._steps = (self._share and (self.best or {}).get("steps")) or self._steps_for(0)
         self._starts_trained = settings.init_from is not None
         self._early = early_evaluations(self._every) if plan.game.quick_episodes else [0] * self._starts_trained
         self._due = [*self._early, self._every][0]
@@ -58,6 +81,30 @@ class EvaluationSchedule:
     @property
     def best(self) -> dict[str, Any] | None:
         return self._ledger.best
+
+    @property
+    def _terms(self) -> list[Any]:
+        evaluation = self._settings.evaluation
+        games = evaluation.picking_episodes or evaluation.episodes
+        return [self.cap, games, self._target, self._prove, *[self._steps] * bool(self._share)]
+
+    def _steps_for(self, played: int) -> int | None:
+        """That one ranking takes, once the actors have played so many."""
+        return 2 ** int(math.log2(max(played * self._share * _STEPS_SHARE, _LEAST_STEPS))) if self._share else None
+
+    def _can_afford_one(self) -> bool:
+        if not (self._share and self._steps):
+            return True
+        played = self._counters()["steps"]
+        steps = max(self._steps, self._steps_for(played) or 0)
+        if played and (self._spent + steps * (1 + (steps > self._steps))) * (1 - self._share) > played * self._share:
+            return False
+        self._steps = steps
+        return True
+
+    @property
+    def has_the_only_copy(self) -> bool:
+        return self.busy and self._settings.env_copies == 1
 
     @property
     def outcome(self) -> str | None:
@@ -95,7 +142,7 @@ class EvaluationSchedule:
                 standing = self._standing(policy, replace(result, proof=proof or result.proof))
                 if not known:
                     ledger.rivals.pop(0)
-                ledger.keep(standing if known or self.best is None else max(self.best, standing, key=_rank))
+                ledger.keep(standing if known else _better(self.best, standing))
 
             may_be_proved = self._provable and not proof and (self._prove or not known)
             self._evaluate(policy, self.cap if may_be_proved else None, lambda _: None, ranked)
@@ -113,6 +160,12 @@ class EvaluationSchedule:
             return False
         if not (self._supervisor.is_up(LEARNER) and self._supervisor.is_up(EVALUATOR)):
             return False
+        self._afforded = self._afforded or last or self._can_afford_one()
+        if not self._afforded:
+            return False
+        if not self.rank_stored():  # rankings have grown, so the best policy plays the new one first
+            return True
+        self._afforded = False
         too_early = bool(self._early) and not (self._starts_trained and updates == 0)
         check_from = _WORTH_CHECKING if self._prove and not (last or too_early) else None
 
@@ -154,6 +207,8 @@ class EvaluationSchedule:
         """Score, then check a policy that scored `check_from`. `learned` follows each, since a check may be cut off."""
 
         def scored(result: EvaluationResult) -> None:
+            self._spent += result.steps - result.confirming_steps + result.confirming_steps // self._discount
+            self._budgets.hold_back(self._closing_seconds(result))
             learned(result)
             if check_from is None or result.scores["mean"] < check_from:
                 done(result)
@@ -166,12 +221,33 @@ class EvaluationSchedule:
                 learned(result)
             done(result)
 
-        self._ask(policy, EvaluationRequest("rank", self.cap, self._target), scored)
+        seconds = max(_CONFIRMING_SHARE * self._budgets.training_left, 1.0)
+        self._ask(policy, EvaluationRequest("rank", self.cap, self._target, self._steps, seconds=seconds), scored)
 
-    def test(self, done: Callable[[dict[str, Any]], None]) -> None:
-        """Score the best policy in games that had no part in picking it."""
+    def _closing_seconds(self, ranked: EvaluationResult) -> float:
+        """What one more ranking and the final score would take, at this one's pace."""
+        games, whole = len(ranked.returns), self._whole_cap / self.cap if self.cap and self._whole_cap else 1
+        return ranked.seconds * (1 + whole * max(self._settings.evaluation.episodes / games, 1))
+
+    def test(self, seconds: float, done: Callable[[dict[str, Any]], None]) -> None:
+        """Score the best policy in games that had no part in picking it. The scores are empty if none ended in time."""
         assert self.best is not None
-        self._ask(self.best["policy"], EvaluationRequest("report"), lambda result: done(result.scores))
+        games = len(self.best.get("returns", ())) if self._share else 0
+        request = EvaluationRequest("report", games=games, seconds=seconds)
+        self._ask(self.best["policy"], request, lambda result: done(result.scores))
+
+    def keep_unscored(self) -> None:
+        """For a run whose time was up before any evaluation ended."""
+
+        def keep(payload: Payload) -> None:
+            self.abandon()
+            with suppress(PayloadLostError):
+                policy, updates = self._supervisor.runtime.fetch(payload), self._counters()["updates"]
+                standing = {"policy": policy, "updates": updates, "score": None, "proof": None, "solved": False}
+                self._ledger.keep(standing)
+
+        self._asking = object()
+        self._supervisor.call(LEARNER, LearnerRole.policy).then(keep, self.abandon)
 
     def _ask(self, policy: bytes, request: EvaluationRequest, answered: Callable[[EvaluationResult], None]) -> None:
         self._asking = request
@@ -183,9 +259,17 @@ class EvaluationSchedule:
                 self._supervisor.call(EVALUATOR, EvaluatorRole.go_on).then(replied, self.abandon)
             else:
                 self._asking = None
+                for error in result.errors:
+                    self._failed(f"restarting the evaluator's games: {error}", error)
                 answered(result)
 
-        self._supervisor.call(EVALUATOR, EvaluatorRole.begin, policy, request).then(replied, self.abandon)
+        def begin(_: object = None) -> None:
+            self._supervisor.call(EVALUATOR, EvaluatorRole.begin, policy, request).then(replied, self.abandon)
+
+        if self.has_the_only_copy:
+            self._supervisor.call(actor_name(0), ActorRole.close).then(begin, begin)
+        else:
+            begin()
 
     def abandon(self) -> None:
         """Drop the evaluation under way."""
@@ -200,16 +284,16 @@ class EvaluationSchedule:
             "score": result.scores["mean"],
             "cap": self.cap,
             "terms": self._terms,
-        }
+        } | ({"returns": result.returns, "steps": self._steps} if self._share else {})
 
     def _keep_if_best(self, policy: bytes, result: EvaluationResult) -> None:
-        standing = self._standing(policy, result)
-        if self.best is None or _rank(standing) > _rank(self.best):
+        if _better(self.best, standing := self._standing(policy, result)) is standing:
             self._ledger.keep(standing | {"counters": self._counters()})
 
     def get_state(self) -> dict[str, Any]:
-        return {"due": self._due, "early": self._early, "best": self.best}
+        return {"due": self._due, "early": self._early, "best": self.best, "spent": self._spent}
 
     def set_state(self, state: dict[str, Any]) -> None:
         """The best policy comes from the ledger, where it may be later than the checkpoint."""
         self._due, self._early = state["due"], state["early"]
+        self._spent = state.get("spent", 0)

@@ -3,7 +3,6 @@
 Payloads pass through only by reference, and the work grows with messages, not with actors.
 """
 
-import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -42,7 +41,9 @@ class Pipeline:
 
         self._settings, self._parallelism, self._sizes = settings, supervisor.runtime.parallelism, Sizes.fit(settings)
         round_samples = self._sizes.round * settings.learner.batch_size
-        self._limiter = Limiter(settings.flow.samples_per_insert, settings.replay.warmup, round_samples)
+        self._limiter = Limiter(
+            settings.flow.samples_per_insert, settings.replay.warmup, round_samples, settings.flow.early_samples
+        )
         self._rng = np.random.default_rng(seed_of(settings, "coordinator"))
         self.shards = Shards(settings, supervisor)
         self.collector = Collector(settings, supervisor, self.shards, self._limiter, self._rng, with_staleness)
@@ -85,13 +86,16 @@ class Pipeline:
         others = max(min(self.collector.actors, self._parallelism) - 1, 0)
         self._limiter.allow_ahead(min(others * self._sizes.message, self._settings.replay.capacity // 2))
 
-    def dispatch(self, horizon: float = math.inf) -> None:
+    def dispatch(self, horizon: float, deadline: float, playing: bool) -> None:
         """Start all the work that the limiter allows; where nothing overlaps, one piece.
 
-        No round starts at or after update `horizon`.
+        No round starts at or after update `horizon`. A slow actor stops at `deadline`, and none starts unless
+        `playing`.
         """
         collector, rounds = self.collector, self.rounds
-        while (rounds.start(collector.progress, horizon) or collector.start(rounds.weights)) and self._parallelism:
+        while (
+            rounds.start(collector.progress, horizon) or (playing and collector.start(rounds.weights, deadline))
+        ) and self._parallelism:
             pass
 
     def get_state(self) -> dict[str, Any]:

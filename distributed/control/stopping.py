@@ -1,7 +1,8 @@
 """Ctrl-C, SIGTERM and SIGHUP for a command that owns its process.
 
 The signals are blocked and taken by one thread, so Ray's own handlers never see them. Ray's processes inherit the
-block: a signal to the whole process group leaves them running for the last checkpoint.
+block: a signal to the whole process group leaves them running for the last checkpoint. An environment's code
+runs without the block, so that its own processes are ordinary ones, and a signal that lands there is passed on.
 """
 
 import os
@@ -12,7 +13,7 @@ import time
 import traceback
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from flappy_core.errors import FlappyError, escape_what_cannot_be_shown, report
 
@@ -102,8 +103,29 @@ def _watch_signals() -> Stop:
         signal.sigwait({signal.SIGINT})
         leave()
 
-    threading.Thread(target=watch, name="signals", daemon=True).start()
+    (watcher := threading.Thread(target=watch, name="signals", daemon=True)).start()
+    _pass_on(wanted, watcher)
     return stop
+
+
+def _pass_on(signals: set[signal.Signals], watcher: threading.Thread) -> None:
+    """Python writes a signal's number to the wake-up pipe at once, even if the thread that got it is stuck."""
+    reading, writing = os.pipe()
+    os.set_blocking(writing, False)
+
+    def handle(handler: Any, pipe: int) -> None:
+        signal.set_wakeup_fd(pipe)
+        for number in signals:
+            signal.signal(number, handler)
+
+    def relay() -> None:
+        while number := os.read(reading, 1)[0]:
+            if number in signals and watcher.ident:
+                signal.pthread_kill(watcher.ident, number)
+
+    handle(lambda *_: None, writing)
+    os.register_at_fork(after_in_child=lambda: handle(signal.SIG_DFL, -1))
+    threading.Thread(target=relay, name="relay", daemon=True).start()
 
 
 def _exit_now(status: int) -> NoReturn:

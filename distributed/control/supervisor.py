@@ -9,14 +9,20 @@ from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
 from distributed.options.settings import SupervisionSettings
 from distributed.runtimes.roles import Role, RoleName
 from distributed.runtimes.runtime import PayloadLostError, Reply, RoleDiedError, Runtime
-from flappy_core.errors import FlappyError
+from flappy_core.errors import EnvError, FlappyError
 from flappy_core.user_code import described
 
 T = TypeVar("T")
 P = ParamSpec("P")
 R = TypeVar("R")
 _FORGIVEN_AFTER = 60.0  # seconds without an exception
-_SET_UP = {"set_state", "restore", "go_on_from", "get_state"}  # calls whose success says nothing about real work
+_SET_UP = {
+    "set_state",
+    "restore",
+    "go_on_from",
+    "get_state",
+    "close",
+}  # calls whose success says nothing about real work
 
 
 def nothing(*_: Any) -> None:
@@ -50,8 +56,15 @@ class _Worker:
 
 
 class Supervisor:
-    def __init__(self, runtime: Runtime, settings: SupervisionSettings, notify: Callable[[str], None]) -> None:
-        self.runtime, self._settings, self._notify = runtime, settings, notify
+    def __init__(
+        self,
+        runtime: Runtime,
+        settings: SupervisionSettings,
+        failed: Callable[[str, BaseException], None],
+        slack: float = 0.0,
+    ) -> None:
+        """`failed` gets what to tell the user of each failure. `slack` is added to the time-out of roles that play."""
+        self.runtime, self._settings, self._failed, self._slack = runtime, settings, failed, slack
         self._workers: dict[str, _Worker] = {}
         self._owners: dict[Hashable, _Worker] = {}
         self._hooks: dict[str, tuple[Callable[[Role], None], Callable[[Role], None]]] = {}
@@ -65,7 +78,7 @@ class Supervisor:
     def start(self, role: Role, up: Callable[[Role], None], down: Callable[[Role], None]) -> None:
         """`up` is called each time that the role is ready, and `down` each time that it is lost."""
         self._hooks[role.name] = up, down
-        self._workers[role.name] = _Worker(role, self._settings.timeout)
+        self._workers[role.name] = _Worker(role, self._settings.timeout + self._slack * bool(role.game))
         self._launch(self._workers[role.name])
 
     def is_up(self, name: str) -> bool:
@@ -95,6 +108,10 @@ class Supervisor:
         if self.runtime.parallelism and self._clock - self._last_sweep > 0.25:
             self._last_sweep = self._clock
             self._look_for_hangs()
+
+    def forgive(self, name: str) -> None:
+        """The role has got somewhere, so its earlier exceptions are not in a row with the next."""
+        self._workers[name].errors.clear()
 
     def stop_restarting(self) -> None:
         self._restarting = False
@@ -170,7 +187,7 @@ class Supervisor:
             call.lost()
         if not self._restarting:
             return
-        if isinstance(error, FlappyError):
+        if isinstance(error, FlappyError) and not isinstance(error, EnvError):
             raise error
         if isinstance(error, RoleDiedError):
             cause = str(error)
@@ -183,6 +200,6 @@ class Supervisor:
         if (failures := max(worker.deaths, len(worker.errors))) >= self._settings.failures:
             raise FlappyError(f"{role.name} failed {failures} times in a row: {cause}") from error
         self.restarts[role.name] += 1
-        self._notify(f"restarting {role.name}: {cause}")
+        self._failed(f"restarting {role.name}: {cause}", error)
         worker.role = replace(role, incarnation=self.incarnations)
         self._launch(worker)

@@ -1,20 +1,22 @@
 """What a run shows in the terminal: a live panel, or plain lines when the output is piped."""
 
-import shlex
+import os
 import sys
+import threading
 import time
+import warnings
+import weakref
+from collections.abc import Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TextIO
 
-from flappy_core.errors import naming_flags, printable
-from flappy_core.user_code import CODE_SETTINGS
+from flappy_core.errors import printable
 
 if TYPE_CHECKING:
     from rich.panel import Panel
 
-    from distributed.options.settings import Settings
-
-_LINE_SECONDS = 2.0
+_LINE_SECONDS, _TICK_SECONDS, _SILENT_SECONDS = 2.0, 0.5, 5.0
+_ROUTINE = ("Training", "Evaluating")  # the lines of progress have these
 
 
 def count(number: float) -> str:
@@ -55,48 +57,17 @@ def _check_text(check: dict[str, Any] | None) -> str:
     return f"{check['verdict']} after {count(check['states'])} states"
 
 
-def _naming(settings: "Settings", *names: str) -> str:
-    """The flags that name the user's modules, so that a command works on any machine."""
-    values = {name: getattr(settings, name) for name in names}
-    flags = naming_flags({name: value for name, value in values.items() if ":" in str(value)})
-    return f" {shlex.join(flags)}" * bool(flags)
-
-
-def closing_lines(summary: dict[str, Any], folder: str, settings: "Settings") -> list[str]:
-    run, outcome, test = shlex.quote(folder), summary["outcome"], summary["final_evaluation"]
-    effort = f"after {summary['wall_seconds']:.1f} s and {summary['updates']:,} updates"
-    lines = {
-        "proved": [f"Proved {effort}: the bird cannot crash ({(summary['proof'] or {}).get('states', 0):,} states)."],
-        "solved": [f"Solved {effort}."],
-        "budget": [f"Stopped {effort}: {summary['reason']}."],
-        "stopped": [f"Stopped {effort}: {summary['reason']}."],
-        "interrupted": [f"Interrupted {effort}."],
-        "failed": [f"Failed {effort}."],
-    }[outcome]
-    if test:
-        spread = f"from {test['min']:,.6g} to {test['max']:,.6g}"
-        lines.append(
-            f"Score: {figure(test['mean'])} ({spread}) over {test['episodes']:,} games not used to pick the policy"
-        )
-    steps = []
-    if summary["policy"]:
-        lines.append(f"Policy: {summary['policy']}")
-        named, provable = _naming(settings, "env", "wrappers"), not settings.why_unprovable() and outcome != "proved"
-        steps += [f"flappy {command} {run}{named}" for command in ("watch", "evaluate")]
-        steps += [f"flappy {command} {run}" for command in (*["prove"] * provable, "report")]
-    if summary["mirror"] and outcome != "failed" and summary["checkpoints"]:
-        lines.append(f"Mirror: {summary['mirror']}")
-    if summary["checkpoints"] and outcome not in ("proved", "solved"):
-        larger = f" --{summary['budget'].replace('_', '-')} MORE" if summary["budget"] else ""
-        steps += [f"flappy train --resume {run}{_naming(settings, *CODE_SETTINGS)}{larger}"]
-    return lines + [f"{'Next:' if not number else '':5} {step}" for number, step in enumerate(steps)]
-
-
 class Display:
-    """Shows nothing. A closed terminal or pipe never ends a run, so the subclasses ignore failures to write."""
+    """Shows only warnings. A closed terminal or pipe never ends a run, so the subclasses ignore failures to write."""
 
     def say(self, message: str) -> None:
         pass
+
+    def warn(self, message: str, details: Sequence[str] = ()) -> None:
+        warnings.warn("\n".join([message, *details]), RuntimeWarning, stacklevel=2)
+
+    def phase(self, activity: str) -> None:
+        """What the run is doing from now on."""
 
     def show(self, status: dict[str, Any]) -> None:
         pass
@@ -105,37 +76,95 @@ class Display:
         pass
 
 
-class Lines(Display):
+class _Terminal(Display):
+    """A thread keeps the phase on show, since the run's own may be busy for long."""
+
     def __init__(self) -> None:
-        self._due = 0.0
+        self._file: TextIO = sys.stdout
+        if sys.stdout is sys.__stdout__:  # a descriptor of its own stays put while an environment's output is led away
+            own = os.dup(1)
+            self._file = os.fdopen(own, "w", encoding=self._file.encoding, errors="backslashreplace", closefd=False)
+            weakref.finalize(self, os.close, own)
+        self._activity, self._since = "", time.monotonic()
+        self._closed, self._lock = threading.Event(), threading.RLock()
+        threading.Thread(target=self._keep_ticking, name="display", daemon=True).start()
+
+    def _keep_ticking(self) -> None:
+        while not self._closed.wait(_TICK_SECONDS):
+            with self._lock, suppress(OSError, ValueError):
+                if self._activity and not self._closed.is_set():
+                    self._tick(time.monotonic() - self._since)
+
+    def _tick(self, seconds: float) -> None:
+        raise NotImplementedError
+
+    def warn(self, message: str, details: Sequence[str] = ()) -> None:
+        for line in (message, *details):
+            self.say(line)
+
+    def phase(self, activity: str) -> None:
+        if activity != self._activity:
+            self._activity, self._since = activity, time.monotonic()
+
+    def close(self) -> None:
+        self._closed.set()
+
+
+class Lines(_Terminal):
+    def __init__(self) -> None:
+        self._due, self._said_at, self._announced = 0.0, time.monotonic(), ""
+        super().__init__()
 
     def say(self, message: str) -> None:
-        with suppress(OSError, ValueError):
-            print(printable(message), flush=True)
+        with self._lock, suppress(OSError, ValueError):
+            sys.stdout.flush()
+            print(printable(message), file=self._file, flush=True)
+            self._said_at = time.monotonic()
+
+    def _tick(self, seconds: float) -> None:
+        silent = time.monotonic() - self._said_at
+        if (seconds >= 1 and self._activity not in (self._announced, *_ROUTINE)) or silent >= _SILENT_SECONDS:
+            self._announced = self._activity
+            self.say(f"{self._activity}... ({seconds:.0f} s)")
 
     def show(self, status: dict[str, Any]) -> None:
         if time.monotonic() >= self._due:
             self._due = time.monotonic() + _LINE_SECONDS
-            self.say(progress_line(status))
+            self.say(progress_line(status) + f" | {self._activity.lower()}" * (self._activity not in ("", "Training")))
 
 
-class LivePanel(Display):
+class LivePanel(_Terminal):
     def __init__(self) -> None:
+        from rich.console import Console
         from rich.live import Live
 
-        self._live: Live = Live(auto_refresh=False, transient=True, redirect_stdout=False, redirect_stderr=False)
+        self._panel: Panel | None = None
+        super().__init__()
+        options: dict[str, Any] = {"transient": True, "redirect_stdout": False, "redirect_stderr": False}
+        self._live: Live = Live(console=Console(file=self._file), auto_refresh=False, **options)
 
     def say(self, message: str) -> None:
-        with suppress(OSError, ValueError):
+        with self._lock, suppress(OSError, ValueError):
             self._live.console.print(printable(message), markup=False, highlight=False, emoji=False, soft_wrap=True)
 
+    def _tick(self, seconds: float) -> None:
+        from rich.console import Group
+        from rich.text import Text
+
+        line = Text(
+            f"{self._activity}..." + f" {seconds:.0f} s" * (seconds >= 1 and self._activity != "Training"), "dim"
+        )
+        self._live.start()
+        self._live.update(Group(self._panel, line) if self._panel else line, refresh=True)
+
     def show(self, status: dict[str, Any]) -> None:
-        with suppress(OSError):
-            self._live.start()
-            self._live.update(_panel(status), refresh=True)
+        with self._lock, suppress(OSError):
+            self._panel = _panel(status)
+            self._tick(time.monotonic() - self._since)
 
     def close(self) -> None:
-        with suppress(OSError):
+        with self._lock, suppress(OSError):
+            super().close()
             self._live.stop()
 
 

@@ -21,6 +21,7 @@ class Tally:
         self._learner_sums: dict[str, float] = defaultdict(float)
         self._seconds: Counter[str] = Counter()
         self._actors: dict[int, list[float]] = {}
+        self._info: dict[str, tuple[float, int]] = {}
         self._learning_rate: float | None = None
 
     def played(self, actor: int, report: PlayReport, staleness: int) -> None:
@@ -28,6 +29,9 @@ class Tally:
         self._add(score=report.score_sum, length=report.length_sum)
         _, episodes, score = self._actors.get(actor, (0, 0, 0))
         self._actors[actor] = [report.epsilon, episodes + report.episodes, score + report.score_sum]
+        for name, (total, count) in report.info.items():
+            before = self._info.get(name, (0.0, 0))
+            self._info[name] = before[0] + total, before[1] + count
 
     def learned(self, report: LearnReport) -> None:
         self._add(updates=report.updates)
@@ -61,6 +65,8 @@ class Tally:
                 "episode_score": sums["score"] / sums["episodes"],
                 "episode_length": sums["length"] / sums["episodes"],
             }
+        if self._info:
+            row["episode_info"] = {name: total / count for name, (total, count) in self._info.items()}
         return row
 
 

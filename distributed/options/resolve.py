@@ -73,15 +73,25 @@ def with_defaults(given: Values) -> Values:
     given = _with_nones(given, fields())
     chosen = RECIPES.get(str(given.get("recipe")), {}) | given
     if chosen.get("init_from") is not None:
-        chosen = inherited_settings(read_source(chosen["init_from"]), chosen.get("env")) | chosen
+        chosen = overlaid(inherited_settings(read_source(chosen["init_from"]), chosen.get("env")), chosen)
     outline = build(_Outline, {name: chosen[name] for name in fields(_Outline) if name in chosen})
     game = make_game(outline)
-    values = game.fine_tuning_defaults() if chosen.get("init_from") else {}
-    values |= game.defaults(outline.serial, outline.until)
+    values = game.defaults(outline.serial, outline.until) | (
+        game.fine_tuning_defaults() if chosen.get("init_from") else {}
+    )
+    values |= game.categorical_defaults() if str(chosen.get("network.atoms", 1)) != "1" else {}
     values |= ({"network.layers": ()} if chosen.get("encoder") else {}) | chosen  # the heads go right on an encoder
     if "until" not in given and values.get("target_score") is not None:
         values["until"] = "score"
     return values
+
+
+def overlaid(stored: Values, given: Values) -> Values:
+    """The environment's arguments merge, so that one can be changed or passed again without the others."""
+    old, new = stored.get("env_kwargs"), given.get("env_kwargs")
+    other_game = given.get("env") not in (None, stored.get("env"))
+    merged = {"env_kwargs": old | new} if old and isinstance(new, dict) and not other_game else {}
+    return stored | given | merged
 
 
 class _Outline(GameSettings):

@@ -1,5 +1,6 @@
 """Every setting of a run, and the checks that span more than one role."""
 
+import sys
 from typing import Any, Literal, Self
 
 from pydantic import model_validator
@@ -8,6 +9,7 @@ from actors.settings import ActorSettings, EvaluationSettings, ExplorationSettin
 from flappy_core.errors import InputError
 from flappy_core.section import Reference, Section, Whole, setting
 from flappy_games.catalog import make_game
+from flappy_games.game import MOST_COPIES
 from flappy_games.settings import GameSettings
 from learner.settings import LearnerSettings, NetworkSettings
 from replay_server.settings import ReplaySettings
@@ -29,6 +31,10 @@ ARCHITECTURE = ("encoder", *(f"network.{name}" for name in NetworkSettings.model
 
 class FlowSettings(Section):
     samples_per_insert: float = setting(2.0, "Transitions trained on for each one played.", ge=0.001, le=100_000)
+    early_samples: float = setting(
+        0.0, "Further samples per insert at the start. They fade as 1,000 / (1,000 + steps).", ge=0, le=100_000
+    )
+    ramp: bool = setting(False, "Start with tiny messages and one game an actor, and let both grow with the run.")
     message: Whole = setting(8192, "Transitions that an actor sends at once.", ge=1, le=10**7)
     round: Whole = setting(64, "Batches that the learner gets at once. Weights go out after each round.", ge=1, le=4096)
     prefetch: Whole = setting(2, "Rounds drawn ahead of the one being learned.", ge=0, le=64)
@@ -90,7 +96,16 @@ class Settings(GameSettings):
 
     @property
     def local_actors(self) -> int:
-        return self.actors or make_game(self).actors
+        return self.actors or min(make_game(self).actors, self.actors_copies)
+
+    @property
+    def evaluator_copies(self) -> int:
+        return min(max((self.env_copies or sys.maxsize) // 4, 1), MOST_COPIES)
+
+    @property
+    def actors_copies(self) -> int:
+        """Those of the environment that are left for all actors. A single one goes back and forth."""
+        return max((self.env_copies or sys.maxsize) - self.evaluator_copies, 1)
 
     def why_unprovable(self) -> str | None:
         return make_game(self).why_unprovable(self.network.plain_stack and self.encoder is None)
@@ -128,6 +143,8 @@ class Settings(GameSettings):
             and (network.dueling == "none" or not network.layers),
             f"exploration.end ({exploration.end:g}) is above exploration.start "
             f"({exploration.start:g}).": exploration.schedule != "ladder" and exploration.end > exploration.start,
+            f"env_copies ({self.env_copies}) leaves {self.actors_copies} for the actors, and there are {self.actors}. "
+            "Use fewer actors.": (self.actors or 0) > self.actors_copies,
             "actor.centring_bonus needs env flappy.": self.actor.centring_bonus > 0
             and not make_game(self).has_potential,
         }

@@ -1,6 +1,8 @@
 """Settings as YAML. Values stay text until their setting's type reads them, so `1e-4` and `010` mean what they say."""
 
+import ast
 import re
+from contextlib import suppress
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -15,19 +17,33 @@ from flappy_core.storage.files import reading
 from flappy_core.user_code import UserCode
 
 MOST_CHARACTERS = 50_000  # PyYAML takes up to a second over as many
+_TUPLE = re.compile(r"\((?:[^()\n]|\([^()\n]*\))*\)(?=\s*[,:\]}])")
 _WRITTEN_BESIDE = {"config.yaml": ("summary.json", "policy.msgpack", "checkpoints"), "best.yaml": ("sweep.json",)}
 
 
 class _Loader(yaml.SafeLoader):
-    """For an environment's arguments, which have no declared types: YAML that also takes `1e-4` for a number."""
+    """For an environment's arguments, which have no declared types: YAML that also takes `1e-4` and `(2, 1)`."""
 
     def fetch_flow_collection_start(self, token: Any) -> None:
         _check_depth(self.flow_level, self.line)  # scanning slows with the square of the depth
         super().fetch_flow_collection_start(token)
 
+    def scan_plain(self) -> yaml.ScalarToken:
+        """Inside braces, YAML would end `(2, 1)` at its comma."""
+        found = _TUPLE.match(self.prefix(1000)) if self.flow_level and self.peek() == "(" else None
+        if not found:
+            return super().scan_plain()
+        start = self.get_mark()
+        self.forward(found.end())
+        return yaml.ScalarToken(found[0], True, start, self.get_mark())
+
 
 class _Dumper(yaml.SafeDumper):
-    pass
+    def analyze_scalar(self, scalar: str) -> Any:
+        analysis = super().analyze_scalar(scalar)
+        if scalar.startswith("("):  # or it would be read as a tuple
+            analysis.allow_flow_plain = analysis.allow_block_plain = False
+        return analysis
 
 
 for _kind in (_Loader, _Dumper):
@@ -95,10 +111,18 @@ def _value(node: yaml.Node, typed: bool) -> Any:
     if isinstance(node, yaml.MappingNode):
         mapping = {}
         for key, item in node.value:
-            if (name := str(key.value)) in mapping:
+            is_number = typed and key.tag.endswith((":int", ":float"))
+            if (
+                name := _value(key, typed)
+                if is_number or (typed and str(key.value).startswith("("))
+                else str(key.value)
+            ) in mapping:
                 raise InputError(f"line {key.start_mark.line + 1}: {name} is given twice")
             mapping[name] = _value(item, typed or name in ("env_kwargs", "env-kwargs"))
         return mapping
+    if typed and isinstance(node, yaml.ScalarNode) and not node.style and node.value.startswith("("):
+        with suppress(ValueError, SyntaxError, TypeError):
+            return ast.literal_eval(node.value)
     if node.tag.endswith(":null") or (typed and node.tag.endswith((":int", ":float", ":bool"))):
         try:
             return _Loader("").construct_object(node)

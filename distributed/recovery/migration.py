@@ -19,14 +19,24 @@ from learner.shapes import Weights, layer_names, weight_shapes
 
 BEFORE_THEY_EXISTED = {
     "wrappers": (),
+    "action_masks": False,
+    "env_copies": None,
     "encoder": None,
     "loss": None,
     "init_from": None,
+    "actor.cut_returns": False,
+    "exploration.opening": 0,
+    "exploration.persistence": 0,
+    "flow.early_samples": 0,
+    "flow.ramp": False,
     "network.layer_norm": False,
+    "learner.scale_observations": False,
+    "learner.scale_returns": False,
     "learner.warmup_updates": 0,
     "learner.max_grad_norm": None,
     "learner.cuda_graph": True,
     "evaluation.lead": None,
+    "evaluation.share": None,
     "evaluation.picking_episodes": None,
 }
 """What a run that is older than one of these settings did, whatever its default becomes."""

@@ -9,7 +9,7 @@ from distributed.control.shards import Shards
 from distributed.control.supervisor import Supervisor
 from distributed.experiment import Experiment, assemble
 from distributed.options.recipes import Values
-from distributed.options.resolve import build, flatten
+from distributed.options.resolve import build, flatten, overlaid
 from distributed.options.settings import Settings
 from distributed.recovery.migration import is_format_1, observed_by, stored_settings, upgraded
 from distributed.runtimes.roles import actor_name, shard_name
@@ -24,7 +24,7 @@ from learner.shapes import misfit
 from replay_server.sampling import deal
 
 _FIXED = {
-    "the network and the replay were made for the run's game": tuple(GameSettings.model_fields),
+    "the network and the replay were made for the run's game": tuple(GameSettings.model_fields.keys() - {"env_copies"}),
     "the saved weights have the run's shape": ("network",),
     "the stored transitions and priorities were made with it": (
         "actor.discount",
@@ -40,7 +40,7 @@ _FIXED = {
 
 def resumed_settings(latest: dict[str, Any], given: Values) -> Settings:
     saved = flatten(stored_settings(latest).model_dump())
-    values = saved | {"address": None, "run_dir": None} | given
+    values = overlaid(saved | {"address": None, "run_dir": None}, given)
     if "until" in given and "target_score" not in given:
         values["target_score"] = saved["target_score"] if given["until"] == "score" else None
     elif given.get("target_score") is not None:
@@ -63,6 +63,8 @@ def resumed_experiment(
         raise InputError(f"the run cannot resume, since its policy no longer fits: {reason}")
     if task.spec != spec and not is_format_1(checkpoint):
         raise InputError(f"the run cannot resume: its replay holds {spec}, and {game} now gives {task.spec}")
+    if (masked := checkpoint.state.get("masked")) != task.masked and None in (masked, task.masked):
+        raise InputError(f"the run cannot resume: {game} now has {'no' if masked else 'an'} action mask")
     task = replace(task, features=features)
     try:
         checkpoint = upgraded(checkpoint, task)
@@ -72,7 +74,10 @@ def resumed_experiment(
         ) from None
     experiment, learner = assemble(settings, game, task, code, on_cluster), checkpoint.state["learner"]
     if learner and (difference := misfit(unpack(learner)["tensors"]["online"], experiment.shapes)):
-        raise InputError(f"the run cannot resume: its checkpoint has another network. {difference}")
+        cause = "its checkpoint has another network"
+        if difference.startswith(("output", "advantage")) and not settings.encoder:
+            cause = f"its weights do not fit the {task.actions} actions that {game} now has"
+        raise InputError(f"the run cannot resume: {cause}. {difference}")
     return experiment, checkpoint
 
 

@@ -75,13 +75,16 @@ class Role:
                 assert self.game is not None
                 sizes = Sizes.fit(settings)
                 place = {"index": self.index, "actors": settings.actors or 1, "games": sizes.games}
+                place["first_index"] = (settings.evaluator_copies + self.index * sizes.games) * (
+                    settings.env_copies != 1
+                )
                 return Actor(self.game, settings.actor, settings.exploration, steps=sizes.steps, seed=seed, **place)
             case "replay":
                 from replay_server.shard import Shard
 
                 capacity = replay.shard_capacity(self.index, settings.shards)
                 alpha = replay.alpha if replay.prioritized else 0.0
-                return Shard(capacity, self.task.spec, alpha, self.incarnation, seed)
+                return Shard(capacity, self.task.spec, alpha, self.incarnation, seed, self.task.mask_size)
             case "learner":
                 from learner.learner import Learner
 
@@ -92,4 +95,6 @@ class Role:
                 from actors.evaluator import Evaluator
 
                 assert self.game is not None
-                return Evaluator(self.game, settings.evaluation, seed_of(settings, "evaluator"))
+                return Evaluator(
+                    self.game, settings.evaluation, seed_of(settings, "evaluator"), settings.evaluator_copies
+                )

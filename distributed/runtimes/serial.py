@@ -6,16 +6,17 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from typing import Any
 
 from threadpoolctl import threadpool_limits
 
 from distributed.runtimes.roles import Role
 from distributed.runtimes.runtime import Reply, RoleDiedError, Runtime
+from flappy_core.errors import EnvError
 from flappy_core.roles import ActorRole, EvaluatorRole, Payload
 
-_PLAYING = [method.__name__ for method in (ActorRole.play, EvaluatorRole.begin, EvaluatorRole.go_on)]
+_PLAYING = [method.__name__ for method in (ActorRole.play, ActorRole.close, EvaluatorRole.begin, EvaluatorRole.go_on)]
 
 
 class SerialRuntime(Runtime):
@@ -55,7 +56,12 @@ class SerialRuntime(Runtime):
             with self._without_baton(ticket, name) if what in _PLAYING else nullcontext():
                 return [Reply(ticket, getattr(self._roles[name], what)(*arguments))]
         except Exception as error:
+            self._close(name)  # before its successor opens anything
             return [Reply(ticket, error=error)]
+
+    def _close(self, name: str) -> None:
+        with suppress(AttributeError, KeyError, EnvError):  # not every role has anything to close
+            self._roles[name].close()
 
     @contextmanager
     def _without_baton(self, ticket: object, name: str) -> Iterator[None]:
@@ -84,7 +90,6 @@ class SerialRuntime(Runtime):
         return payload
 
     def close(self) -> None:
-        for role in self._roles.values():
-            if hasattr(role, "close"):
-                role.close()
+        for name in self._roles:
+            self._close(name)
         self._cleanup.close()

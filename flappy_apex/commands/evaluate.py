@@ -5,11 +5,12 @@ from typing import Any
 
 from distributed.monitoring.display import figure
 from distributed.options.flags import given_settings, whole
-from flappy_apex.commands.shared import LEVEL, emit, policy_parser, progress_bar, table, user_path, writing
+from flappy_apex.commands.shared import LEVEL, emit, policy_parser, progress_bar, table, user_path
 from flappy_apex.evaluation import Scores, evaluate, game_of
 from flappy_core.errors import InputError
 from flappy_core.extras import require
 from flappy_core.policy.policy import load_policy
+from flappy_core.storage.files import writing
 
 
 def run(arguments: list[str]) -> int:
@@ -26,7 +27,8 @@ def run(arguments: list[str]) -> int:
         "--heat-map", type=user_path, metavar="FILE", help="Draw a grid of one or two settings as a PNG."
     )
     parser.add_settings(
-        ("engine", *LEVEL, "bar_probability", "max_height", "env", "env_kwargs", "wrappers"), show_defaults=False
+        ("engine", *LEVEL, "bar_probability", "max_height", "env", "env_kwargs", "wrappers", "env_copies"),
+        show_defaults=False,
     )
     options = parser.parse(arguments)
     if options.heat_map:

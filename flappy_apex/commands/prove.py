@@ -4,10 +4,11 @@ import shlex
 
 from actors.settings import EvaluationSettings
 from distributed.options.flags import given_settings, whole
-from flappy_apex.commands.shared import LEVEL, beside, emit, policy_parser, progress_bar, user_path, writing
+from flappy_apex.commands.shared import LEVEL, beside, emit, policy_parser, progress_bar, user_path
 from flappy_apex.evaluation import game_of
 from flappy_core.policy.policy import load_policy
 from flappy_core.progress import finish
+from flappy_core.storage.files import writing
 
 
 def run(arguments: list[str]) -> int:

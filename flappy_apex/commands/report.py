@@ -4,11 +4,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from distributed.options.flags import Parser
-from flappy_apex.commands.shared import add_json, emit, user_path, writing
+from flappy_apex.commands.shared import add_json, emit, user_path
 from flappy_apex.reports.records import Record, group_by_point, group_by_settings
 from flappy_apex.sweeps.plan import Sweep, ranking_table
 from flappy_core.errors import InputError
 from flappy_core.extras import require
+from flappy_core.storage.files import writing
 
 if TYPE_CHECKING:
     from flappy_apex.reports.page import Chart

@@ -9,8 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from distributed.options.flags import Parser
-from flappy_core.errors import InputError, printable
-from flappy_core.storage.files import replacing
+from flappy_core.errors import printable
 
 LEVEL = ("width", "height", "pipe_gap")
 
@@ -56,17 +55,6 @@ def beside(source: str, name: str) -> Path:
         if path.is_dir()
         else path.with_name(name if name.startswith(f"{path.stem}.") else f"{path.stem}-{name}")
     )
-
-
-@contextmanager
-def writing(path: Path) -> Iterator[Path]:
-    """`replacing`, for a path that the user chose."""
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with replacing(path) as draft:
-            yield draft
-    except OSError as error:
-        raise InputError(f"cannot write {path}: {error.strerror}") from None
 
 
 @contextmanager

@@ -119,6 +119,7 @@ class Sweep:
         for name in _DECIDED:
             if name in points[0] or (name != "serial" and base.get(name) is not None):
                 raise InputError(f"a sweep decides {name} itself, so leave it out")
+        base = base | ({"env_kwargs": UserCode().adopt(base)["env_kwargs"]} if "env_kwargs" in base else {})
         modules = _check_points(base, points, named=[base, *points])
         if path and (lasting(path) / "sweep.json").exists():
             raise InputError(f"{path} already holds a sweep. Pick another --sweep-dir, or continue it with --resume.")

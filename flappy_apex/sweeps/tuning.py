@@ -6,9 +6,10 @@ from contextlib import ExitStack
 from typing import Any
 
 from distributed.options.recipes import Values
-from distributed.runtimes.on_ray.connecting import connect, environment
+from distributed.runtimes.on_ray.connecting import connect
 from distributed.runtimes.on_ray.shipping import fingerprint, settle_in
 from flappy_apex.sweeps.trial import run_trial
+from flappy_core.silence import environment
 
 _TUNE = {"TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1", "TUNE_DISABLE_SIGINT_HANDLER": "1", "RAY_AIR_NEW_OUTPUT": "0"}
 

@@ -13,7 +13,7 @@ from flappy_core.spec import ObservationSpec
 LARGEST_SCALED = 30.0
 
 
-# Both encodings take a column as (..., values), in numpy or, with their fields as tensors, in torch.
+# Both encodings take a column as (..., values). With its fields as tensors, `Scaling` also works in torch.
 class Scaling(NamedTuple):
     shift: Any
     """In float64 for a column that float32 would round."""
@@ -39,7 +39,13 @@ class OneHot(NamedTuple):
     parts: Any
 
     def __call__(self, values: Any) -> Any:
-        return values[..., self.parts] == self.categories
+        return (values if values.shape[-1] == 1 else values[..., self.parts]) == self.categories
+
+    @property
+    def offsets(self) -> np.ndarray:
+        """What to add to each of the column's values for the place of its feature."""
+        firsts = np.unique(self.parts, return_index=True)[1]
+        return firsts - self.categories[firsts]
 
     def fits(self, size: int) -> bool:
         shapes = self.parts.ndim == 1 and self.parts.shape == self.categories.shape
@@ -80,6 +86,15 @@ class Features:
         pairs = zip(self.encodings, other.encodings, strict=False)
         both = [pair for pair in pairs if all(isinstance(encoding, OneHot) for encoding in pair)]
         return all(set(zip(*ours, strict=True)) >= set(zip(*theirs, strict=True)) for ours, theirs in both)
+
+    def unknown_value(self, spec: ObservationSpec, observations: np.ndarray) -> str | None:
+        """Names a discrete value that has no feature, if there is one."""
+        for encoding, column, view in zip(self.encodings, spec.columns, spec.split(observations), strict=False):
+            if isinstance(encoding, OneHot):
+                values = view.reshape(len(view), column.size)
+                if (unknown := encoding(values).sum(1) < column.size).any():
+                    return f"{column.name} is {view[unknown][0].tolist()}, which is outside the policy's space"
+        return None
 
     def encode(self, spec: ObservationSpec, observations: np.ndarray) -> np.ndarray:
         """(N, values) float32, before the layers."""

@@ -10,6 +10,7 @@ import numpy as np
 
 from flappy_core.codec import pack, unpack
 from flappy_core.errors import InputError
+from flappy_core.masks import MaskSource, best_action, mask_columns, read_masks
 from flappy_core.policy import format_1
 from flappy_core.policy.features import Features
 from flappy_core.policy.graph import Graph
@@ -42,16 +43,41 @@ class Policy:
     first_action: int = 0
     """The game's number for the first action."""
     updates: int = 0
+    choices: np.ndarray | None = None
+    """For `MultiDiscrete` actions, the combination that each action stands for."""
+    masked: MaskSource | None = None
+    """Where its game said which actions were legal, if it did."""
 
     @classmethod
     def of_layers(cls, layers: Sequence[Layer], **fields: Any) -> Self:
         """A policy over a float32 vector."""
         return cls(ObservationSpec.vector(layers[0].inputs), Features(), LayerStack(tuple(layers)), **fields)
 
-    def __call__(self, observation: Any) -> Any:
+    def __call__(self, observation: Any, mask: Any = None) -> Any:
+        """The best legal action. A `mask` has 1 for each of those; an observation's own `action_mask` needs none."""
         observations, one = self._read(observation)
-        actions = self.act(observations) + self.first_action
-        return int(actions[0]) if one else actions
+        actions = self.act(observations, self._masks(observations, mask))
+        if self.choices is not None:
+            return self.choices[actions][0] if one else self.choices[actions]
+        return int(actions[0]) + self.first_action if one else actions + self.first_action
+
+    def _masks(self, observations: np.ndarray, given: Any) -> np.ndarray | None:
+        count = len(observations)
+        if given is None and self.masked == "observation":
+            frames = self.game.get("frame_stack", 1)
+            parts = [observations[c.name].reshape(count, frames, c.size // frames) for c in mask_columns(self.spec)]
+            given = np.concatenate([part[:, -1] for part in parts], axis=1)
+        if given is None:
+            return None
+        try:
+            masks = read_masks(given, self.actions, self.choices)
+        except ValueError as error:
+            raise InputError(f"the mask has {error}") from None
+        if masks.shape[:-1] not in ((), (1,), (count,)):
+            raise InputError(f"the mask has shape {masks.shape}, and there are {count} observations")
+        if not masks.any(-1).all():
+            raise InputError("the mask allows no action. Once an episode has ended, reset before asking for one.")
+        return np.broadcast_to(masks, (count, self.actions))
 
     def q_values(self, observation: Any) -> np.ndarray:
         """(actions,) for one observation, and (N, actions) for a batch."""
@@ -64,11 +90,14 @@ class Policy:
             if missing := [name for name in self.names if name not in observation]:
                 raise InputError(f"the observation lacks {', '.join(missing)}")
             observation = np.transpose([observation[name] for name in self.names])
-        return self.spec.read(observation)
+        observations, one = self.spec.read(observation)
+        if self.features and (unknown := self.features.unknown_value(self.spec, observations)):
+            raise InputError(unknown)
+        return observations, one
 
-    def act(self, observations: np.ndarray) -> np.ndarray:
+    def act(self, observations: np.ndarray, masks: np.ndarray | None = None) -> np.ndarray:
         """Greedy actions, counted from 0, for an unchecked batch of the spec's dtype. A tie goes to the lowest."""
-        return best_action(self.preferences(observations))
+        return best_action(self.preferences(observations), masks)
 
     def values(self, observations: np.ndarray) -> np.ndarray:
         """Q-values, (actions, N)."""
@@ -175,6 +204,8 @@ class Policy:
             and isinstance(self.updates, int)
             and isinstance(self.first_action, int)
             and abs(self.first_action) < 2**62
+            and (self.choices is None or (self.choices.ndim > 1 and len(self.choices) == self.actions))
+            and self.masked in (None, "info", "method", *["observation"] * bool(mask_columns(self.spec)))
         )
 
     def save(self, path: Path | str) -> None:
@@ -183,11 +214,6 @@ class Policy:
 
 def in_current_format(packed: bytes) -> bytes:
     return Policy.unpack(packed).pack()
-
-
-def best_action(values: np.ndarray) -> np.ndarray:
-    """argmax over the first axis of (actions, N), which numpy does slowly for two rows."""
-    return (values[1] > values[0]).astype(np.int64) if len(values) == 2 else values.argmax(0)
 
 
 def softmax(logits: np.ndarray) -> np.ndarray:

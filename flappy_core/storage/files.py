@@ -32,6 +32,17 @@ def replacing(path: Path) -> Iterator[Path]:
             draft.unlink()
 
 
+@contextmanager
+def writing(path: Path) -> Iterator[Path]:
+    """`replacing`, for a path that the user chose."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with replacing(path) as draft:
+            yield draft
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror}") from None
+
+
 def write_atomically(path: Path, data: bytes) -> None:
     with replacing(path) as draft:
         draft.write_bytes(data)

@@ -38,6 +38,7 @@ class RunFolder:
         self.checkpoints = self.root / "checkpoints"
         self.tensorboard = self.root / "tensorboard"
         self.summary = self.root / "summary.json"
+        self.errors = self.root / "errors.log"
         self._lock: int | None = None
 
     @classmethod

@@ -1,40 +1,37 @@
-"""Any Gymnasium environment with discrete actions, from an id or a function, with the user's wrappers."""
+"""Any Gymnasium environment with discrete actions, from an id, a class or a function, with the user's wrappers."""
 
-from contextlib import closing
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from flappy_core.errors import FlappyError, InputError
-from flappy_core.policy.features import Features
 from flappy_core.task import Task
-from flappy_core.user_code import blamed_on, import_users_module, is_label
-from flappy_games.engine import play_at_random
-from flappy_games.game import Game, Scoring
+from flappy_core.user_code import env_error
+from flappy_games.engine import Engine
+from flappy_games.game import Game, Pace, Scoring
 
 if TYPE_CHECKING:
     import pygame
-    from gymnasium import Env, Space
-    from gymnasium.envs.registration import EnvSpec
+    from gymnasium import Space
 
-    from flappy_games.gym.engine import GymEngine, Wrapper
+    from flappy_games.gym.probe import Findings
+    from flappy_games.gym.source import Source
     from flappy_games.rendering import Colour
 
 _ENDLESS_STEPS = 10_000  # where an evaluation stops an environment that has no time limit
-_TAKEN_OVER = ("reward_threshold", "max_episode_steps")  # from the spec of what a function makes
-_PROBE_GAMES, _PROBE_STEPS = 8, 200
 
 
 class Gym(Game):
     kind = "gymnasium"
-    own_settings = ("env_kwargs", "wrappers")
+    own_settings = ("env_kwargs", "wrappers", "env_copies")
     actors = 4  # each takes a second to start, which counts for an environment that is learned in a few
+    must_be_closed = True
     quick_episodes = False  # an untrained policy may wander for longer than all of training takes
 
     def __getstate__(self) -> dict[str, Any]:
-        """With what other processes may not be able to look up."""
-        return super().__getstate__() | {"_env_spec": self._env_spec, "_wrappers": self._wrappers}
+        """With what other processes may not be able to look up, and need not try again."""
+        return super().__getstate__() | {"_source": self._source, "_findings": self._findings}
 
     def check_settings(self) -> None:
         if self.settings.curriculum_steps:
@@ -43,77 +40,115 @@ class Gym(Game):
     def defaults(self, serial: bool, until: str | None) -> dict[str, Any]:
         return {
             "until": "score",
-            "actor.games": 16,
+            "actor.games": 8,
             "actor.time_limit": None,
-            "actor.reward_scale": 0.1,
+            "actor.cut_returns": True,
+            "actor.n_step": 5,
+            "exploration.spread": 5,
+            "exploration.opening": 2000,
+            "exploration.persistence": 0.5,
             "flow.message": 512,
             "flow.round": 16,
-            "flow.samples_per_insert": 8,
-            "replay.capacity": 200_000,
-            "replay.warmup": 2000,
+            "flow.ramp": True,
+            "flow.samples_per_insert": 16,
+            "flow.early_samples": 32,
+            "replay.capacity": 100_000,
+            "replay.warmup": 128,
             "replay.alpha": 0.6,
             "replay.beta": 0.4,
             "network.value_min": -15,
             "network.value_max": 15,
             "learner.batch_size": 256,
+            "learner.target_rate": 0.02,
             "learner.learning_rate": 2e-3,
             "learner.final_rate_share": 0.2,
+            "learner.scale_observations": True,
+            "learner.scale_returns": True,
             "evaluation.every": 256,
-            "evaluation.picking_episodes": 12,
+            "evaluation.share": 0.2,
         }
 
-    @cached_property
-    def _env_spec(self) -> "EnvSpec":
-        import gymnasium
-
-        env = self.settings.env
-        if is_label(env):
-            factory = self._code.load("env", env)
-            with blamed_on(f"cannot play {env}"), closing(factory(**self.settings.env_kwargs)) as made:
-                own: dict[str, Any] = {name: getattr(made.spec, name, None) for name in _TAKEN_OVER}
-            return gymnasium.envs.registration.EnvSpec(env, lambda **keywords: factory(**keywords), **own)
-        module, _, name = env.rpartition(":")
-        try:
-            if module and name not in gymnasium.registry:
-                import_users_module(module)
-            return gymnasium.spec(name)
-        except (gymnasium.error.Error, ImportError, ValueError, TypeError) as error:
-            raise InputError(f"env ({env}) is not flappy, bars or a Gymnasium id: {error}") from None
+    def categorical_defaults(self) -> dict[str, Any]:
+        return {"actor.reward_scale": 0.1}
 
     @cached_property
-    def _wrappers(self) -> list["Wrapper"]:
-        return [partial(_wrap, name, self._code.load("wrappers", name)) for name in self.settings.wrappers]
+    def _source(self) -> "Source":
+        from flappy_games.gym.source import Source
+
+        return Source.of(self.settings, self._code)
+
+    @cached_property
+    def _findings(self) -> "Findings":
+        from flappy_games.gym.isolation import Isolation
+        from flappy_games.gym.probe import probe
+
+        source = self._source
+        with Isolation(np.random.SeedSequence(0))():
+            try:
+                return probe(str(self), source, self.settings.action_masks)
+            except (Exception, SystemExit) as error:
+                cause: FlappyError = env_error(error)
+                raise InputError(f"cannot play {self}: {cause}") from cause
 
     @property
     def scoring(self) -> Scoring:
-        steps = self.settings.env_kwargs.get("max_episode_steps") or self._env_spec.max_episode_steps or _ENDLESS_STEPS
-        return Scoring(max_score=None, max_steps=steps, target=self._env_spec.reward_threshold)
+        """An environment ends its own episodes, so a limit that it declares only has to be within reach."""
+        limit = self._findings.time_limit or 0
+        return Scoring(None, max(limit + 1, _ENDLESS_STEPS), self._findings.threshold, open_ended=True)
+
+    @property
+    def pace(self) -> Pace:
+        return self._findings.pace
+
+    @property
+    def can_be_watched(self) -> bool:
+        return self._findings.can_be_drawn
+
+    @property
+    def is_known_only_here(self) -> bool:
+        from flappy_games.gym.source import is_known_everywhere
+
+        return not is_known_everywhere(self.settings.env)
+
+    @property
+    def steps_together(self) -> bool:
+        drawn = self.settings.env_kwargs.get("render_mode") == "rgb_array"
+        return self._findings.native and not (self.settings.env_copies or drawn)
 
     def _task(self) -> Task:
-        return self._probed[0]
+        return self._findings.task
 
     def _observation_space(self) -> "Space":
-        return self._probed[1]
+        return self._findings.space
 
-    @cached_property
-    def _probed(self) -> tuple[Task, "Space"]:
-        """Plays a little at random, to learn the scale of the observations."""
-        from flappy_games.gym.spaces import encodings_of
+    def examples(self) -> np.ndarray:
+        spec, frames = self._task().spec, self.settings.frame_stack
+        columns = [np.stack([column] * frames, axis=1) for column in spec.split(self._findings.examples)]
+        return (spec.stacked(frames) if frames > 1 else spec).join(columns)
 
-        failure, _ = f"cannot play {self}", (self._env_spec, self._wrappers)  # these two have errors of their own
-        with blamed_on(failure):
-            try:
-                with closing(self._engine(_PROBE_GAMES, np.random.SeedSequence(0))) as engine:
-                    space, actions = engine.envs.single_observation_space, engine.actions
-                    features = Features(encodings_of(space, play_at_random(engine, _PROBE_STEPS, int(actions.n))))
-            except FlappyError as error:
-                raise InputError(f"{failure}: {error}") from error.__cause__
-        return Task(engine.spec, features, int(actions.n), int(actions.start)), space
+    def _engine(self, games: int, seed: np.random.SeedSequence, training: bool = False) -> Engine:
+        from flappy_games.gym.native import NativeEngine
+        from flappy_games.gym.reading import Reader
 
-    def _engine(self, games: int, seed: np.random.SeedSequence, training: bool = False) -> "GymEngine":
-        from flappy_games.gym.engine import GymEngine, make_vector
+        if self.steps_together:
+            reader = Reader(str(self), self._findings.space, games)
+            return NativeEngine(partial(self._source.make_native, games), self._task(), reader, seed)
+        engine = self._copies(games, seed, first_index=0)
+        for game in range(games):
+            engine.wake(game)
+        return engine
 
-        return GymEngine(str(self), make_vector(self._env_spec, games, self.settings.env_kwargs, self._wrappers), seed)
+    def sleeping_engine(self, games: int, seed: np.random.SeedSequence, first_index: int = 0) -> Engine:
+        return self._stacked(self._copies(games, seed, first_index))
+
+    def _copies(self, games: int, seed: np.random.SeedSequence, first_index: int) -> Engine:
+        from flappy_games.gym.copies import CopiesEngine
+        from flappy_games.gym.reading import Reader
+
+        found, reader = self._findings, Reader(str(self), self._findings.space, games)
+        return CopiesEngine(
+            self._source, found.task, reader, seed, first_index=first_index, seeds_every_reset=found.reseeds
+        )
 
     def render(self, scene: np.ndarray, colour: "Colour") -> "pygame.Surface":
         from flappy_games.rendering import pygame
@@ -121,15 +156,9 @@ class Gym(Game):
         return pygame.surfarray.make_surface(scene.swapaxes(0, 1))
 
     def for_watching(self) -> Self:
+        if not self.can_be_watched:
+            raise InputError(f"{self} cannot be drawn: it needs to take render_mode, and to have the mode rgb_array")
         return self._with(env_kwargs=self.settings.env_kwargs | {"render_mode": "rgb_array"})
 
     def precompile(self) -> None:
         """It has no kernels, and each copy of it may be costly."""
-
-
-def _wrap(name: str, wrapper: "Wrapper", env: "Env") -> "Env":
-    from gymnasium import Env
-
-    if not isinstance(wrapped := wrapper(env), Env):
-        raise InputError(f"the wrapper {name} must give an environment, and gave {type(wrapped).__name__}")
-    return wrapped

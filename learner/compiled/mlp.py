@@ -20,6 +20,8 @@ from learner.shapes import linear_layers
 
 
 class CompiledNetworks(Networks):
+    features: DeviceFeatures
+
     def __init__(self, task: Task, network: NetworkSettings, settings: LearnerSettings, device: torch.device) -> None:
         """Weights are drawn as torch's linear layers draw them."""
         layers = linear_layers(network, task.feature_count, task.actions)
@@ -28,7 +30,7 @@ class CompiledNetworks(Networks):
         self.online = torch.cat(drawn).to(device)
         self.target, self.gradient = self.online.clone(), torch.zeros_like(self.online)
         self.online_buffers, self.target_buffers = {}, {}
-        self._features, self._size = DeviceFeatures(task, device), settings.batch_size
+        self.features, self._size = DeviceFeatures(task, device), settings.batch_size
         self._columns = self._size * (1 + settings.double)  # double DQN runs both observations in one pass
         design = ACTIVATIONS[network.activation], products_for(device, settings, max(map(len, drawn)))
         self._online = _Passes(self._matrices(self.online), *design, self._columns)
@@ -46,7 +48,7 @@ class CompiledNetworks(Networks):
         return views
 
     def prepare(self, columns: Sequence[Tensor]) -> list[Tensor]:
-        return [self._features(columns)]
+        return [self.features(columns)]
 
     def forward(self, inputs: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
         (features,) = inputs

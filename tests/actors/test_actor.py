@@ -4,6 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from actors.actor import Actor
+from actors.choosing import choose
 from actors.exploration import epsilon
 from actors.settings import ActorSettings, ExplorationSettings
 from flappy_core.codec import pack
@@ -116,3 +117,25 @@ def test_a_share_of_the_games_rehearse_from_given_states():
     state[0, 3] = 123.5  # no played state has a fraction
     rows = rows_of(flappy_actor(rehearsal=0.25), starts=pack(state)).reshape(200, 16, -1)
     assert (rows[:, :, 0] % 1 == 0.5).any(0).tolist() == [True] * 4 + [False] * 12
+
+
+def test_a_return_stops_before_an_action_that_exploring_chose():
+    place = {"index": 0, "actors": 1, "games": 1, "steps": 400, "seed": seed()}
+    settings, wild = ActorSettings(n_step=3, discount=0.5, cut_returns=True), ExplorationSettings(base=0.9, spread=0)
+    rows = rows_of(Actor(played_on(CountingEngine([999])), settings, wild, **place), Policy.unpack(STEP_VALUES))
+    greedy = rows[:, ACTION] == 1
+    lengths = 1 + greedy[1:-1] + (greedy[1:-1] & greedy[2:])
+    assert (rows[:-2, DISCOUNT] == 0.5**lengths).all() and (rows[:-2, 3] == rows[:-2, 1] + lengths).all()
+    assert set(lengths) == {1, 2, 3}
+
+
+def test_a_persistent_action_is_held_for_k_steps_with_probability_one_over_k():
+    games, held = 100_000, np.zeros((100_000, 2), np.int64)
+    values, draws = np.float32([[0], [-np.inf], [0]]).repeat(games, 1), np.random.default_rng(0).random(games)
+    chosen = np.zeros(games, np.int64), np.zeros(games, np.float32), np.zeros(games, np.bool_)
+    choose(values, draws, 1.0, False, np.ones(games, np.bool_), held, *chosen)
+    assert np.bincount(chosen[0]) / games == pytest.approx([0.5, 0, 0.5], abs=0.01)
+    assert [(held[:, 1] + 1 >= k).mean() for k in (1, 2, 10)] == pytest.approx([1, 0.5, 0.1], abs=0.01)
+    first, still = chosen[0].copy(), held[:, 1] > 0
+    choose(values, draws, 0.0, False, np.ones(games, np.bool_), held, *chosen)
+    assert (chosen[0] == np.where(still, first, 0)).all()

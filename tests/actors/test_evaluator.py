@@ -1,5 +1,6 @@
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
 from actors.evaluator import Evaluator
@@ -7,14 +8,19 @@ from actors.settings import EvaluationSettings
 from flappy_core.messages import EvaluationRequest
 from flappy_core.policy.layers import Layer
 from flappy_core.policy.policy import Policy
-from flappy_core.progress import finish
-from flappy_games.scoring import play_games
+from flappy_games.scoring import Results, Scorer, play_games
+from tests.flappy_games.gym.toys import cue_with
 from tests.support import CountingEngine, a_game, random_policy, seed
+
+
+def played(policy, engine, *limits, **named):
+    list(play_games(policy, engine, results := Results(), *limits, **named))
+    return results.statistics()
 
 
 def test_each_game_counts_once_up_to_its_limit():
     policy = Policy.of_layers((Layer.of([[0, 0, 0], [0, 0, 1]]),))
-    scores = finish(play_games(policy, CountingEngine([1, 3, 50]), max_score=20, max_steps=None))
+    scores = played(policy, CountingEngine([1, 3, 50]), max_score=20, max_steps=None)
     assert scores == {
         "mean": pytest.approx((1 + 6 + 21) / 3),
         "std": pytest.approx(8.4984, abs=1e-4),
@@ -24,7 +30,7 @@ def test_each_game_counts_once_up_to_its_limit():
         "episodes": 3,
         "crashes": 2,
     }
-    assert finish(play_games(policy, CountingEngine([1, 3, 50]), max_score=None, max_steps=4))["max"] == 10
+    assert played(policy, CountingEngine([1, 3, 50]), max_score=None, max_steps=4)["max"] == 10
 
 
 @pytest.mark.parametrize(("needed", "best"), [(1505, 3000), (1506, 32)])
@@ -33,7 +39,7 @@ def test_long_games_stop_once_the_needed_mean_is_out_of_reach(needed, best):
         Policy.of_layers((Layer.of([[0, 0, 0], [0, 0, 1]]),)),
         CountingEngine([10, 10**6], lambda t: 1 + 0 * t),
     )
-    assert finish(play_games(policy, engine, 3000, None, needed))["max"] == best
+    assert played(policy, engine, 3000, None, needed)["max"] == best
 
 
 def evaluated(policy, pipe_gap, request):
@@ -60,9 +66,24 @@ def test_every_policy_is_ranked_in_the_same_games_and_reported_in_others(proved_
 
 @pytest.mark.parametrize(("means", "solved"), [([9, 10, 10], True), ([9, 9], False), ([10, 9], False), ([7], False)])
 def test_hard_ranking_games_do_not_keep_a_policy_from_solving(monkeypatch, means, solved):
-    def scripted(*_):
+    def scripted(_, policy, match, results, in_turn):
+        for score in means.pop(0) + np.repeat([-10, 10], 50):
+            results.add(score, 1, True, False)
+        results.mean = round(results.mean)
         yield 0.0
-        return {"mean": means.pop(0), "std": 10, "episodes": 100}
 
-    monkeypatch.setattr("actors.evaluator.play_games", scripted)
+    monkeypatch.setattr(Scorer, "play", scripted)
     assert (evaluated(random_policy(), 100, EvaluationRequest("rank", target=10)).solved, means) == (solved, [])
+
+
+@pytest.mark.parametrize(("mean", "solved"), [(-0.3, 0), (0.5, 20)])
+def test_noisy_scores_do_not_solve_by_luck(mean, solved):
+    game = a_game(env=cue_with(rounds=1, pay=lambda self, _: self.np_random.normal(mean, 3)))
+    policy, count = Policy.of_layers((Layer.of([[0, 0, 0], [0, 0, 1]]),)), 0
+    for number in range(30):  # 100 games alone would pass the weak one 5 times
+        evaluator = Evaluator(game, EvaluationSettings(), seed(number))
+        result = evaluator.begin(policy.pack(), EvaluationRequest("rank", target=0, steps=64))
+        while result is None:
+            result = evaluator.go_on()
+        count += result.solved
+    assert count >= solved if solved else count == 0

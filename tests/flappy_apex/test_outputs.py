@@ -12,16 +12,16 @@ import pytest
 from matplotlib.figure import Figure
 from PIL import Image
 
-from distributed.monitoring.display import closing_lines
+from distributed.monitoring.closing import closing_lines
 from distributed.options.resolve import resolve
 from flappy_apex import InputError, cli
 from flappy_apex.evaluation import game_of
+from flappy_apex.films import film
 from flappy_apex.reports import charts
 from flappy_apex.reports.page import draw_charts
 from flappy_apex.reports.records import Record, group_by_settings
 from flappy_apex.sweeps.plan import Sweep
 from flappy_apex.sweeps.trial import run_trial
-from flappy_apex.watching import film
 from flappy_core.storage.run_folder import RunFolder
 from flappy_games.flappy.level import Course, Level
 from flappy_games.rendering import AGENT, PERSON, pixels
@@ -201,7 +201,7 @@ def test_a_tilde_is_the_home_folder(proved_run, tmp_path, monkeypatch):
 @pytest.mark.parametrize(("score", "shown"), [(0.95861, "0.9586"), (1000, "1,000.0"), (-13, "-13"), (2e-5, "2e-05")])
 def test_scores_keep_their_significant_digits(proved_run, score, shown):
     summary = proved_run.summary | {"final_evaluation": proved_run.summary["final_evaluation"] | {"mean": score}}
-    assert closing_lines(summary, "run", resolve({}))[1].startswith(f"Score: {shown} (")
+    assert closing_lines(summary, "run", resolve({}), a_game())[1].startswith(f"Score: {shown} (")
 
 
 def test_runs_that_differ_only_by_seed_are_grouped(tiny):

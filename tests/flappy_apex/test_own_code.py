@@ -29,6 +29,7 @@ from tests.support import (
     starts_ray,
     summary_of,
     wait_until,
+    without_phases,
 )
 
 # Plays as a machine would that has neither torch nor the user's code.
@@ -147,7 +148,7 @@ def test_the_command_says_in_one_line_why_a_module_cannot_be_stored():
     done = run([*FLAPPY, "train", "--encoder", "mine:Branches"], status=2)
     (line,) = done.stderr.splitlines()
     assert line.startswith("error: the network cannot be stored") and line.endswith("(mine.py, line 4)")
-    assert not done.stdout and not Path("runs").exists()
+    assert not without_phases(done.stdout) and not Path("runs").exists()
 
 
 @pytest.mark.parametrize("network", [{"noise": 0.5}, {"split_streams": True}])
@@ -207,8 +208,10 @@ def test_a_run_starts_from_a_policys_weights_network_and_game(tiny, source, chan
     tensors, policy = saved_tensors(second), second.policy
     observations = np.random.default_rng(0).normal(size=(50, policy.spec.size)) * (1 if "env" in source else 90)
     if "encoder" in source:  # whose running statistics move whatever the rate is
-        for name in ("encoder.1.weight", "output.weight"):
-            np.testing.assert_allclose(tensors["target"][name], first.policy.network.weights[name])
+        weights = first.policy.network.weights
+        factors = [tensors["target"][name] / weights[name] for name in ("encoder.1.weight", "output.weight")]
+        np.testing.assert_allclose(factors[0], 1)
+        np.testing.assert_allclose(factors[1], factors[1].mean(), rtol=1e-5)  # the learner has units of its own
     else:
         np.testing.assert_allclose(policy.q_values(observations), first.policy.q_values(observations), atol=1e-5)
     assert policy.game == first.policy.game | {k: v for k, v in changes.items() if k in policy.game}

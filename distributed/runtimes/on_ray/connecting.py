@@ -14,11 +14,10 @@ from typing import Any, NamedTuple
 
 from distributed.options.settings import Settings
 from distributed.plan import Plan, in_ray_session
-from distributed.precompile import one_of_each, precompile_once_here
 from distributed.runtimes.on_ray.shipping import paths_to_ship
 from distributed.runtimes.runtime import Runtime
 from flappy_core.errors import InputError
-from flappy_core.silence import silence
+from flappy_core.silence import environment, silence
 
 _QUIET = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0"}
 _LOCAL = {
@@ -39,8 +38,6 @@ class Session(NamedTuple):
 
 def open_ray(plan: Plan, owns_process: bool, notify: Callable[[str], None]) -> tuple[Runtime, Settings]:
     """The runtime, and the settings with the number of actors filled in."""
-    if plan.address is None:
-        precompile_once_here(one_of_each(plan))  # so that every worker finds the kernels in the cache
     with ExitStack() as cleanup:
         session = connect(cleanup, plan.address, plan.modules, owns_process)
 
@@ -63,18 +60,6 @@ def connect(cleanup: ExitStack, address: str | None, modules: Collection[str], o
     if address:
         return Session(False, _join(cleanup, address, modules, scratch))
     return Session(True, _start_local(cleanup, owns_process, scratch))
-
-
-@contextmanager
-def environment(**values: str) -> Iterator[None]:
-    before = {name: os.environ[name] for name in values if name in os.environ}
-    os.environ.update(values)
-    try:
-        yield
-    finally:
-        for name in values:
-            os.environ.pop(name, None)
-        os.environ.update(before)
 
 
 def _init(**options: Any) -> str | None:

@@ -4,6 +4,7 @@ import gc
 import os
 import pickle
 import sys
+from contextlib import suppress
 from typing import Any
 
 import ray
@@ -12,6 +13,7 @@ from threadpoolctl import threadpool_limits
 from distributed.precompile import precompile, precompile_once_here
 from distributed.runtimes.on_ray.shipping import settle_in
 from distributed.runtimes.roles import Role
+from flappy_core.errors import EnvError
 from flappy_core.user_code import blamed_on, note_place
 
 
@@ -54,12 +56,17 @@ class Host:
         if line:
             print(line, flush=True)
 
+    def close(self) -> None:
+        with suppress(AttributeError, EnvError):  # not every role has anything to close
+            self._role.close()
+
     def call(self, method: str, *arguments: Any) -> Any:
         """Ray makes an object of each part of a tuple, and the driver opens only the first."""
         try:
             result = getattr(self._role, method)(*arguments)
         except Exception as error:
             note_place(error)
+            self.close()  # its process is about to be killed
             raise
         return (None, result) if isinstance(result, bytes) else result
 

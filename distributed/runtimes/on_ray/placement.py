@@ -64,7 +64,7 @@ def place(settings: Settings, task: Task, local: bool, notify: Callable[[str], N
         settings = settings.model_copy(update={"actors": settings.local_actors})
         return Placement(settings, local, gpus, max(int(present.get("CPU", 1)), 1))
 
-    actors = settings.actors or int(free.get("CPU", 0))
+    actors = settings.actors or min(int(free.get("CPU", 0)), settings.actors_copies)
     if not actors:
         raise InputError(
             f"each actor needs a CPU, and none of the cluster's {present.get('CPU', 0):g} is free. "

@@ -20,7 +20,7 @@ from distributed.runtimes.runtime import PayloadLostError, Reply, RoleDiedError,
 from flappy_core.roles import Payload
 from flappy_core.user_code import blamed_on
 
-_SHOW_SECONDS = 2.0
+_SHOW_SECONDS, _CLOSING_SECONDS = 2.0, 3.0
 _FEW_CALLS = 16
 
 
@@ -48,6 +48,7 @@ class RayRuntime(Runtime):
         self.parallelism, self.elastic, self.dashboard = placement.parallelism, not placement.local, dashboard
         self._classes: dict[str, Any] = {kind: ray.remote(host) for kind, host in HOSTS.items()}
         self._handles: dict[str, Any] = {}
+        self._playing: set[str] = set()
         self._pending: dict[Any, _Pending] = {}
 
     def start(self, role: Role) -> Hashable:
@@ -61,6 +62,7 @@ class RayRuntime(Runtime):
         options = {"name": role.name, "namespace": self._namespace, "max_restarts": 0, "enable_task_events": False}
         handle = self._classes[role.kind].options(**options, **self._placement.options(role)).remote(role.label)
         self._handles[role.name] = handle
+        self._playing |= {role.name} if role.game and role.game.must_be_closed else set()
         ticket = handle.start.remote(pickled, self._code, None if self.elastic else sys.path)
         self._pending[ticket] = _Pending(role.name, [], bare=False)
         return ticket
@@ -116,6 +118,9 @@ class RayRuntime(Runtime):
             self._handles["learner"].show.options(name=name, enable_task_events=True).remote(logged)
 
     def close(self) -> None:
+        with suppress(RayError):
+            if closing := [self._handles[name].close.remote() for name in self._playing]:
+                ray.wait(closing, num_returns=len(closing), timeout=_CLOSING_SECONDS)
         while self._handles:  # a cluster, or the caller's session, outlives the run
             with suppress(RayError):
                 ray.kill(self._handles.popitem()[1])

@@ -55,7 +55,7 @@ from gymnasium.envs.classic_control import CartPoleEnv
 class Stalls(CartPoleEnv):
     def step(self, action):
         frame = inspect.currentframe()
-        while frame and frame.f_code.co_name not in ("play", "_evaluate"):
+        while frame and frame.f_code.co_name not in ("_fill", "_evaluate"):
             frame = frame.f_back
         if frame and {when}:
             open("stalled", "w").close()
@@ -65,7 +65,7 @@ class Stalls(CartPoleEnv):
 gymnasium.register("Stalls-v0", Stalls, max_episode_steps=50)
 """
 PHASES = {
-    "playing": "getattr(frame.f_locals.get('policy'), 'updates', 0) >= 24 and frame.f_code.co_name == 'play'",
+    "playing": "getattr(frame.f_locals.get('policy'), 'updates', 0) >= 24 and frame.f_code.co_name == '_fill'",
     "the final score": "getattr(frame.f_locals.get('request'), 'purpose', '') == 'report'",
 }
 FROM_PYTHON = "import flappy_apex\ntry: flappy_apex.train(**{})\nexcept KeyboardInterrupt: raise SystemExit(130)"

@@ -62,7 +62,7 @@ def test_it_resumes_with_its_replay_and_its_optimiser(name):
     ):
         np.testing.assert_allclose(scales.sum(1), sums, rtol=1e-5)
     rows = np.concatenate([unpack(checkpoint.read_part(*part))["rows"] for part in checkpoint.parts])
-    records = as_records(rows, plan.task.spec)
+    records = as_records(rows, plan.task.record)
     sums = np.hstack([records[field].sum(0, dtype=np.float64) for field in records.dtype.names])
     np.testing.assert_allclose(sums, expected["replay_sums"])
 
@@ -106,7 +106,7 @@ def test_it_keeps_its_settings_and_its_scaling_when_the_defaults_change(name, mo
     for game in ("flappy_games.flappy.game.Flappy", "flappy_games.gym.game.Gym"):
         monkeypatch.setattr(f"{game}.defaults", lambda *_: later)
     monkeypatch.setattr("flappy_games.flappy.game.flappy_features", lambda *_: Layer.identity(8))
-    monkeypatch.setattr("flappy_games.gym.game._PROBE_STEPS", 3)
+    monkeypatch.setattr("flappy_games.gym.probe.encodings_of", lambda _: ())
     flappy_apex.train(resume=name, max_updates=60, quiet=True)
     before, after = read_settings(STORED / name / "config.yaml"), read_settings(f"{name}/config.yaml")
     assert {key: after[key] for key in before} == before | {"max_updates": "60"}

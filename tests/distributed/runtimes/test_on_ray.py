@@ -13,7 +13,19 @@ import torch
 
 import flappy_apex
 from flappy_core.storage.run_folder import RunFolder
-from tests.support import LAUNCH, TINY, alive, environment, flags, run, saved_state, starts_ray, summary_of, wait_until
+from tests.support import (
+    LAUNCH,
+    TINY,
+    alive,
+    environment,
+    flags,
+    run,
+    saved_state,
+    starts_ray,
+    summary_of,
+    wait_until,
+    without_phases,
+)
 
 pytestmark = starts_ray
 
@@ -27,7 +39,7 @@ def test_the_default_command_proves_a_policy(tmp_path):
     assert (summary["outcome"], summary["restarts"], done.stderr) == ("proved", 0, "")
     assert re.fullmatch(
         r"Training .*\nDashboard: http://127\.0\.0\.1:.*\nLearning on .*\n( +[\d.]+ s \|.*\n)+Proved (.*\n)+",
-        done.stdout,
+        without_phases(done.stdout),
     )
     assert {"actor-0", "replay-0", "replay-1", "learner", "evaluator"} <= set(summary["workers"])
     assert len({worker["pid"] for worker in summary["workers"].values()}) == len(summary["workers"])

@@ -6,7 +6,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import flappy_apex
 from flappy_core.errors import InputError
-from tests.support import TINY, flags, needs_ple, run, saved_tensors, summary_of
+from tests.support import TINY, flags, needs_ple, run, saved_tensors, summary_of, without_phases
 
 
 def test_a_seed_gives_the_same_weights_and_another_seed_does_not(tiny):
@@ -58,18 +58,18 @@ def test_a_target_score_ends_the_run_as_solved():
 def test_the_best_policy_is_kept_and_not_the_last(tiny, monkeypatch):
     means = iter([0, 1, 9, 3, 2, 777])
 
-    def scripted(*_):
+    def scripted(_, policy, match, results, in_turn):
+        results.add(next(means), 1, True, False)
         yield 0.0
-        return {"mean": next(means), "std": 0, "min": 0, "max": 0, "episodes": 1}
 
-    monkeypatch.setattr("actors.evaluator.play_games", scripted)
+    monkeypatch.setattr("flappy_games.scoring.Scorer.play", scripted)
     finished = tiny(max_updates=64)
     assert (finished.policy.updates, finished.best_score) == (32, 777)
 
 
 def test_a_level_that_cannot_be_survived_trains_for_score(tiny, capsys):
     finished = flappy_apex.train(**TINY | {"until": "proof", "pipe_gap": 50})
-    assert "no proof exists" in capsys.readouterr().out.splitlines()[0]
+    assert "no proof exists" in without_phases(capsys.readouterr().out).splitlines()[0]
     assert finished.summary["until"] == "score"
 
 

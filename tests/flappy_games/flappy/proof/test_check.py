@@ -3,8 +3,9 @@ import pytest
 
 from flappy_apex import evaluate
 from flappy_core.errors import InputError
+from flappy_core.masks import best_action
 from flappy_core.policy.layers import Layer
-from flappy_core.policy.policy import Policy, best_action, softmax
+from flappy_core.policy.policy import Policy, softmax
 from flappy_core.progress import finish
 from flappy_games.flappy import rules
 from flappy_games.flappy.engine import FlappyEngine

@@ -13,7 +13,7 @@ from flappy_apex.onnx_export import to_onnx
 from flappy_core.codec import unpack
 from flappy_core.errors import InputError
 from flappy_core.storage.checkpoints import newest_checkpoint
-from flappy_core.transitions import as_records
+from flappy_core.transitions import as_records, transition_dtype
 from flappy_games.gym.spaces import spec_of, stacked_space
 from tests.support import a_game, seed
 
@@ -83,7 +83,7 @@ def test_the_replay_holds_each_column_in_its_own_dtype(tiny):
     run = tiny(env=Cues)
     checkpoint = newest_checkpoint(run.path / "checkpoints", print)
     rows = unpack(checkpoint.read_part(0, 0))["rows"]
-    stored = as_records(rows, run.policy.spec)["next_observation"]
+    stored = as_records(rows, transition_dtype(run.policy.spec))["next_observation"]
     assert {name.partition(".")[2]: stored[name].dtype.name for name in stored.dtype.names} == {
         "picture": "uint8",
         "inner.stamp": "float64",
@@ -109,7 +109,8 @@ class Reads(nn.Module):
         return torch.cat([self.convolution(x["picture"][:, None] / 255).flatten(1), x["flag"][:, None]], 1)
 
 
-def test_an_encoder_gets_the_environments_own_shape_as_float32():
+def test_an_encoder_gets_the_environments_own_shape_as_float32(monkeypatch):
+    monkeypatch.setitem(globals(), "STAMP", 0.0)
     run = flappy_apex.train(env_kwargs={"cue": "picture"}, encoder=Reads, actor={"n_step": 1, "discount": 0}, **LEARN)
     assert run.outcome == "solved"
     one = some_observations(1)[0]

@@ -83,10 +83,10 @@ def test_the_native_vector_form_is_used_and_games_differ():
     assert len({*first[:, 1], *second[:, 1]}) == 8
 
 
-def test_observations_are_scaled():
+def test_observations_start_scaled_by_their_bounds():
     task = a_game(env="MountainCar-v0").task()  # its velocity is a hundred times smaller than its position
     features = task.features(task.spec, np.float32([[-1.2, -0.07], [0.6, 0.07]]))
-    assert np.ptp(features, axis=0) == pytest.approx([16, 16], rel=0.2)
+    assert np.ptp(features, axis=0) == pytest.approx([4, 4])
 
 
 def test_discrete_observations_become_one_hot():
@@ -99,7 +99,7 @@ def test_discrete_observations_become_one_hot():
     ("options", "complaint"),
     [
         ({"actions": spaces.Box(0, 1)}, "Box actions"),
-        ({"actions": spaces.MultiDiscrete([2, 2])}, "MultiDiscrete actions"),
+        ({"actions": spaces.MultiBinary(2)}, "MultiBinary actions"),
         ({"observations": spaces.Dict({"a": spaces.Tuple([spaces.Text(5)])})}, r"Text\(.* at a\.0"),
         ({"colour": 1}, "unexpected keyword argument 'colour'"),
     ],
@@ -131,9 +131,7 @@ def test_a_factory_with_offset_spaces_is_learned_and_resumed():
     finished = flappy_apex.train(resume=first, target_score=4, max_updates=5000, **options)
     assert finished.outcome == "solved"
     assert [finished.policy(cell) for cell in range(10, 14)] == [6, 5, 6, 5]
-    with pytest.raises(InputError, match="Pass that function"):
-        flappy_apex.evaluate(finished)
-    assert flappy_apex.evaluate(finished, env=corridor).mean == 4
+    assert flappy_apex.evaluate(finished).mean == flappy_apex.evaluate(finished, env=corridor).mean == 4
 
 
 @starts_ray
@@ -170,7 +168,7 @@ def test_one_reward_that_is_not_finite_is_named_in_training_and_in_evaluation(ti
 
     def spoils():
         def pay(good):
-            in_an_evaluation = any(frame.name == "play_games" for frame in traceback.extract_stack())
+            in_an_evaluation = any(frame.name == "_in_turn" for frame in traceback.extract_stack())
             return reward if spoiled[0] and in_an_evaluation else good
 
         return gymnasium.wrappers.TransformReward(gymnasium.make("CartPole-v1"), pay)
