@@ -48,7 +48,9 @@ class Actor(ActorRole):
         self._sleeps, self._awake = sleeping is not None, 0 if sleeping else games
         self._has_time_for_more = True
         mask_size = 0 if engine.masks is None else engine.masks.shape[1]
-        self._buffer = NStepBuffer(steps, games, engine.spec, settings.n_step, settings.discount, mask_size)
+        self._buffer = NStepBuffer(
+            steps, games, engine.spec, settings.n_step, settings.discount, mask_size, settings.cut_returns
+        )
         self._episodes = Episodes(games, engine.unscored_terminal_reward, settings.time_limit)
         self._persistent = np.zeros(games, np.bool_)
         self._held = np.zeros((games, 2), np.int64)  # each game's random action, and the steps for which it stays
@@ -168,7 +170,7 @@ class Actor(ActorRole):
 
 def precompile() -> None:
     """Run the actor's own kernels once, with no game."""
-    buffer = NStepBuffer(2, 2, ObservationSpec.vector(2), n=1, discount=1.0)
+    buffer = NStepBuffer(2, 2, ObservationSpec.vector(2), n=1, discount=1.0, cut_loops=True)
     held = np.zeros((2, 2), np.int64)
     choose(
         buffer.values,

@@ -14,8 +14,17 @@ class NStepBuffer:
     """Recent steps, as (step, game) arrays. The last n - 1 wait here for the steps that complete them."""
 
     def __init__(
-        self, steps: int, games: int, spec: ObservationSpec, n: int, discount: float, mask_size: int = 0
+        self,
+        steps: int,
+        games: int,
+        spec: ObservationSpec,
+        n: int,
+        discount: float,
+        mask_size: int = 0,
+        cut_loops: bool = False,
     ) -> None:
+        """With `cut_loops` a return ends where an observation comes back, since going round teaches nothing."""
+        self._cut_loops = cut_loops
         self._n, self._discount, self.record = n, discount, transition_dtype(spec, mask_size)
         self.length, self.filled = steps + n - 1, 0
         shape = (self.length, games)
@@ -50,7 +59,10 @@ class NStepBuffer:
         rows, priorities = as_rows(records), np.empty(len(records), np.float32)
         tails = records.view(np.float32).reshape(len(records), self.record.itemsize // 4)
         tail = self.record.fields["action"][1] // 4  # type: ignore[index]
-        _assemble(ready, self._n, self._discount, rows, tails, tail, priorities, **arrays)
+        seen_at = np.full(self.actions.shape, -1)
+        if self._cut_loops:
+            _find_loops(self.filled, self._n, arrays["observations"], arrays["next_observations"], seen_at)
+        _assemble(ready, self._n, self._discount, rows, tails, tail, priorities, seen_at, **arrays)
         for array in arrays.values():
             array[: self.filled - ready] = array[ready : self.filled]
         self.filled -= ready
@@ -66,6 +78,23 @@ class NStepBuffer:
 
 
 @kernel
+def _find_loops(
+    steps: int, n: int, observations: np.ndarray, next_observations: np.ndarray, seen_at: np.ndarray
+) -> None:
+    """For each step, the latest of the last n that started from the observation that it leads to."""
+    _, games, size = observations.shape
+    for step in range(steps):
+        for game in range(games):
+            for earlier in range(step, max(step - n, -1), -1):
+                same = 0
+                while same < size and observations[earlier, game, same] == next_observations[step, game, same]:
+                    same += 1
+                if same == size:
+                    seen_at[step, game] = earlier
+                    break
+
+
+@kernel
 def _assemble(
     ready: int,
     n: int,
@@ -74,6 +103,7 @@ def _assemble(
     floats: np.ndarray,
     tail: int,
     priorities: np.ndarray,
+    seen_at: np.ndarray,
     observations: np.ndarray,
     next_observations: np.ndarray,
     actions: np.ndarray,
@@ -96,7 +126,9 @@ def _assemble(
             for last in range(first, first + n):
                 total += scale * rewards[last, game]
                 scale *= discount
-                if endings[last, game] != ONGOING or (last + 1 < first + n and cuts[last + 1, game]):
+                if endings[last, game] != ONGOING or seen_at[last, game] >= first:
+                    break
+                if last + 1 < first + n and cuts[last + 1, game]:
                     break
             if endings[last, game] == TERMINATED:  # a truncated game could have gone on, so it bootstraps
                 scale = 0.0

@@ -28,7 +28,9 @@ class ExplorationSettings(Section):
 class ActorSettings(Section):
     games: Whole = setting(64, "Games that each actor plays at once.", ge=1, le=65_536)
     n_step: Whole = setting(5, "Steps of reward in a transition.", ge=1, le=100)
-    cut_returns: bool = setting(False, "End a return before an action that exploring chose against the policy.")
+    cut_returns: bool = setting(
+        False, "End a return before a random action against the policy, and where an observation comes back."
+    )
     discount: float = setting(0.99, "Discount for each step.", ge=0, le=1)
     time_limit: Whole | None = setting(1000, "Steps after which a training episode is cut short.", ge=1, le=10**15)
     reward_scale: float = setting(1.0, "Shaping: the factor on the game's own rewards.", gt=0, le=1e6)

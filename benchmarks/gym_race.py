@@ -85,9 +85,15 @@ def main():
         for seed in options.seeds:
             for name in ratios:
                 sides[name].append(train_once("--env", env, "--seed", seed, "--serial", name == "serial"))
-            for name in ZOO[env]:
-                sides[name].append(run_peer(peer, env, name, seed, options.peer_seconds))
-        medians = {name: statistics.median(run["seconds"] for run in runs) for name, runs in sides.items()}
+            sides["PPO"].append(run_peer(peer, env, "PPO", seed, options.peer_seconds))
+        # Only the better median counts, so DQN is stopped a little after PPO's.
+        seconds = min(1.1 * statistics.median(run["seconds"] for run in sides["PPO"]), options.peer_seconds)
+        sides["DQN"] = [run_peer(peer, env, "DQN", seed, seconds) for seed in options.seeds]
+        # A run that used up the Zoo's steps without solving the game has not been quicker than one that was stopped.
+        medians = {
+            name: statistics.median(max(run["seconds"], seconds * (run["outcome"] != "solved")) for run in runs)
+            for name, runs in sides.items()
+        }
         for name, runs in sides.items():
             solved = sum(run["outcome"] == "solved" for run in runs)
             seconds, command = (spread([run[key] for run in runs]) for key in ("seconds", "command_seconds"))

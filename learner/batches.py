@@ -23,15 +23,16 @@ class Batch(NamedTuple):
     discounts: Tensor  # (size,)
     weights: Tensor  # (size,) importance weights over the batch size
     masks: Tensor  # (actions, 2 * size) for the observations and then the next ones; no rows if all are legal
+    repeats: Tensor  # (1, size) where the next observation is the same one; no rows unless `learner.consistent`
     inputs: Sequence[Tensor]  # of the observations and then the next ones, as the objective prepared them
 
     @property
     def tensors(self) -> list[Tensor]:
-        return [self.actions, self.returns, self.discounts, self.weights, self.masks, *self.inputs]
+        return [self.actions, self.returns, self.discounts, self.weights, self.masks, self.repeats, *self.inputs]
 
     @classmethod
     def of(cls, tensors: Sequence[Tensor]) -> Self:
-        return cls(tensors[0], tensors[1], tensors[2], tensors[3], tensors[4], tensors[5:])
+        return cls(tensors[0], tensors[1], tensors[2], tensors[3], tensors[4], tensors[5], tensors[6:])
 
 
 def importance_weights(probabilities: np.ndarray, beta: float) -> np.ndarray:
@@ -84,8 +85,14 @@ class DeviceFeatures:
 
 class Feeder:
     def __init__(
-        self, task: Task, beta: float, device: torch.device, prepare: Callable[[list[Tensor]], list[Tensor]]
+        self,
+        task: Task,
+        beta: float,
+        device: torch.device,
+        prepare: Callable[[list[Tensor]], list[Tensor]],
+        finds_repeats: bool = False,
     ) -> None:
+        self._finds_repeats = finds_repeats
         self._spec, self._beta, self._device, self._prepare = task.spec, beta, device, prepare
         self._record, self._masked = task.record, task.masked is not None
         self._input_bytes = 2 * 4 * max(task.spec.size, task.feature_count)
@@ -123,10 +130,17 @@ class Feeder:
 
         actions, returns, discounts = (_field(rows, self._record, name) for name in ("action", "return", "discount"))
         inputs = self._prepare([column(each.name) for each in self._spec.columns])
-        masks = rows.new_empty(len(rows), 0, 0)
+        masks = repeats = rows.new_empty(len(rows), 0, 0)
+        if self._finds_repeats:
+            size = self._spec.dtype.itemsize
+            repeats = (rows[..., :size] ^ rows[..., size : 2 * size]).amax(-1)[:, None] == 0
         if self._masked:
             masks = torch.cat([_field(rows, self._record, name) for name in ("mask", "next_mask")], 1).mT
-        return Batch(actions.long()[:, None], returns.contiguous(), discounts.contiguous(), weights, masks, inputs)
+            if self._finds_repeats:  # a mask outside the observation may have changed
+                repeats &= masks[..., rows.shape[1] :].gather(1, actions.long()[:, None])
+        return Batch(
+            actions.long()[:, None], returns.contiguous(), discounts.contiguous(), weights, masks, repeats, inputs
+        )
 
 
 def _field(rows: Tensor, dtype: np.dtype, *path: str) -> Tensor:

@@ -72,7 +72,7 @@ class Learner(LearnerRole):
         self._update = Update(self._networks, self._objective, settings)
         for part in ("online", "target", "average"):
             self._load(part, blueprint.initial)
-        self._feeder = Feeder(task, beta, self.device, self._objective.prepare)
+        self._feeder = Feeder(task, beta, self.device, self._objective.prepare, settings.consistent)
         self._last_values = np.zeros(settings.batch_size, np.float32)
         self._captures = self.device.type == "cuda" and settings.cuda_graph
         self._stepper: Stepper | None = None

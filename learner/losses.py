@@ -41,7 +41,8 @@ def next_actions(online: Tensor, target: Tensor, batch: Batch, head: Head | None
     """(1, batch): the best at each next observation, by the online network under double DQN or else by the target."""
     chooser = online[:, target.shape[1] :] if double else target
     masks = batch.masks[:, target.shape[1] :] if batch.masks.numel() else None
-    return best_actions(head.values(chooser) if head else chooser, masks)
+    best = best_actions(head.values(chooser) if head else chooser, masks)
+    return torch.where(batch.repeats, batch.actions, best) if batch.repeats.numel() else best
 
 
 class QLoss:

@@ -12,8 +12,8 @@ from learner.settings import NetworkSettings
 
 _OBSERVATION_MEMORY, _RETURN_MEMORY = 4000, 200  # updates
 _WIDEST = 8  # spreads from the least value seen to the greatest, so that a rare one is not blown up
-_OUTPUT_SPREAD = 1
-_FLOOR = 0.5  # of the size of those returns: the least spread, where all Q-values are alike
+_OUTPUT_SPREAD = 2
+_FLOOR = 0.3  # of the size of those returns: the least spread, where all Q-values are alike
 
 
 def _blend(moments: np.ndarray, values: np.ndarray, rate: float) -> None:

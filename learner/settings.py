@@ -30,6 +30,10 @@ class NetworkSettings(Section):
 class LearnerSettings(Section):
     batch_size: Whole = setting(512, "Transitions in an update.", ge=1, le=65_536)
     double: bool = setting(True, "Pick the next action with the online network (double DQN).")
+    consistent: bool = setting(
+        False,
+        "Where an observation leads back to itself, bootstrap from the same action (consistent Bellman operator).",
+    )
     loss: Literal["huber", "squared"] = setting("huber", "The built-in loss on a plain Q-value's error.")
     learning_rate: float = setting(6e-3, "Adam's first learning rate.", gt=0, le=1e30)
     warmup_updates: Whole = setting(0, "Updates over which the learning rate first rises from 0.", ge=0, le=10**15)

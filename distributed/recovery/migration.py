@@ -30,6 +30,7 @@ BEFORE_THEY_EXISTED = {
     "flow.early_samples": 0,
     "flow.ramp": False,
     "network.layer_norm": False,
+    "learner.consistent": False,
     "learner.scale_observations": False,
     "learner.scale_returns": False,
     "learner.warmup_updates": 0,

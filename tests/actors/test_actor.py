@@ -6,11 +6,14 @@ from hypothesis import strategies as st
 from actors.actor import Actor
 from actors.choosing import choose
 from actors.exploration import epsilon
+from actors.n_step import NStepBuffer
 from actors.settings import ActorSettings, ExplorationSettings
 from flappy_core.codec import pack
 from flappy_core.messages import Progress, Transitions
 from flappy_core.policy.layers import Layer
 from flappy_core.policy.policy import Policy
+from flappy_core.spec import ObservationSpec
+from flappy_core.transitions import as_records
 from flappy_games.flappy.engine import FlappyEngine
 from flappy_games.flappy.level import Level
 from tests.support import ACTION, DISCOUNT, RETURN, CountingEngine, a_game, played_on, random_policy, seed, to_table
@@ -91,6 +94,8 @@ def test_the_ladder_gives_each_actor_its_own_epsilon():
 @pytest.mark.parametrize(
     ("settings", "progress", "expected"),
     [
+        ({"base": 0.4, "spread": 0, "opening": 100}, Progress(25, 0), 0.75),
+        ({"base": 0.4, "spread": 0, "opening": 100}, Progress(90, 0), 0.4),
         ({"schedule": "exponential", "decay": 0.5}, Progress(3, 100), 0.125),
         ({"schedule": "exponential", "decay": 0.5}, Progress(30, 0), 0.05),
         ({"schedule": "linear", "end": 0, "horizon": 10, "unit": "episodes"}, Progress(999, 4), 0.6),
@@ -127,6 +132,14 @@ def test_a_return_stops_before_an_action_that_exploring_chose():
     lengths = 1 + greedy[1:-1] + (greedy[1:-1] & greedy[2:])
     assert (rows[:-2, DISCOUNT] == 0.5**lengths).all() and (rows[:-2, 3] == rows[:-2, 1] + lengths).all()
     assert set(lengths) == {1, 2, 3}
+
+
+@pytest.mark.parametrize(("cut_loops", "lengths"), [(True, [4, 3, 2, 1, 4]), (False, [4] * 5)])
+def test_a_return_stops_where_an_observation_comes_back(cut_loops, lengths):
+    path = np.float32([0, 1, 2, 3, 3, 4, 5, 6, 7])[:, None, None]
+    buffer = NStepBuffer(5, 1, ObservationSpec.vector(1), n=4, discount=0.5, cut_loops=cut_loops)
+    buffer.observations[:], buffer.next_observations[:], buffer.filled = path[:-1], path[1:], 8
+    assert as_records(buffer.flush().rows, buffer.record)["discount"].tolist() == [0.5**n for n in lengths]
 
 
 def test_a_persistent_action_is_held_for_k_steps_with_probability_one_over_k():

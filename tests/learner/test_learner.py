@@ -100,7 +100,7 @@ def test_loss_worked_out_by_hand(settings, errors, slopes, losses):
     target = torch.tensor([[2.0, 50.0], [7.0, 60.0]])
     taken, weights = torch.tensor([[1, 0]]), torch.tensor([0.5, 0.25])
     loss = QLoss(LearnerSettings(**settings))
-    batch = Batch(taken, torch.tensor([1.0, -5.0]), torch.tensor([0.5, 0.0]), weights, torch.empty(0, 0), ())
+    batch = Batch(taken, torch.tensor([1.0, -5.0]), torch.tensor([0.5, 0.0]), weights, *torch.empty(2, 0, 0), ())
     gradient, fit = loss.fit(online, target, batch)
     assert fit.errors.tolist() == [errors]
     assert loss.losses(fit.errors).tolist() == [losses]

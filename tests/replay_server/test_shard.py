@@ -132,3 +132,8 @@ def test_dealing_loses_and_repeats_nothing():
     for shard, share in zip(shards, deal(shard_of(np.ones(10)).export(0, 10), 3), strict=True):
         shard.restore(share)
     assert sorted(n for shard in shards for n in set(draw(shard).rows[..., 0].ravel())) == list(range(10))
+
+
+def test_sampling_does_not_depend_on_the_priorities_units():
+    small, large = (frequencies(shard_of([0, unit, 3 * unit], alpha=0.6), 3) for unit in (1e-9, 1e3))
+    assert small == pytest.approx(large, abs=1e-3)

@@ -1,6 +1,7 @@
 import re
 import sys
 import traceback
+from itertools import pairwise
 
 import gymnasium
 import numpy as np
@@ -177,3 +178,10 @@ def test_one_reward_that_is_not_finite_is_named_in_training_and_in_evaluation(ti
     for attempt in (lambda: flappy_apex.evaluate(run, env=spoils), lambda: tiny(env=spoils)):
         with pytest.raises(flappy_apex.FlappyError, match=re.escape(f"gave a reward of {reward}")):
             attempt()
+
+
+def test_a_near_miss_does_not_long_put_off_the_next_evaluation():
+    """CartPole's games are confirmed 100 at once, which is many steps but little time."""
+    run = flappy_apex.train(env="CartPole-v1", serial=True, seed=4, quiet=True)
+    steps = [row["steps"] for row in run.metrics() if row["kind"] == "evaluation"]
+    assert run.outcome == "solved" and all(later < 2 * earlier + 10_000 for earlier, later in pairwise(steps))

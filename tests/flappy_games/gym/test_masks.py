@@ -185,3 +185,22 @@ def test_taxi_never_gets_an_illegal_action_and_its_policy_runs_without_a_mask():
     run = flappy_apex.train(env="Taxi-v4", wrappers=[Strict], **BRIEF)
     assert run.summary["restarts"] == 0 and run.policy(328) in range(6)
     assert run.policy([328, 328], mask=np.eye(6)[[4, 1]]).tolist() == [4, 1]
+
+
+class Door(gymnasium.Env):
+    """Action 0 does nothing, and action 1 ends the episode with a point."""
+
+    observation_space, action_space = spaces.Discrete(1), spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        return 0, {}
+
+    def step(self, action):
+        return 0, float(action), action == 1, False, {}
+
+
+@pytest.mark.parametrize(("consistent", "idle"), [(True, 0), (False, 0.5)])
+def test_an_action_that_changes_nothing_is_valued_as_if_repeated(consistent, idle):
+    values = {"learner.consistent": consistent, "actor.n_step": 1, "actor.discount": 0.5}
+    run = flappy_apex.train(env=Door, max_updates=700, **QUICK | values)
+    assert run.policy.q_values(0) == pytest.approx([idle, 1], abs=0.05)
