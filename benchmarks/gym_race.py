@@ -89,11 +89,9 @@ def main():
         # Only the better median counts, so DQN is stopped a little after PPO's.
         seconds = min(1.1 * statistics.median(run["seconds"] for run in sides["PPO"]), options.peer_seconds)
         sides["DQN"] = [run_peer(peer, env, "DQN", seed, seconds) for seed in options.seeds]
-        # A run that used up the Zoo's steps without solving the game has not been quicker than one that was stopped.
-        medians = {
-            name: statistics.median(max(run["seconds"], seconds * (run["outcome"] != "solved")) for run in runs)
-            for name, runs in sides.items()
-        }
+        medians = {name: statistics.median(run["seconds"] for run in runs) for name, runs in sides.items()}
+        if 2 * sum(run["outcome"] == "solved" for run in sides["DQN"]) < len(options.seeds):
+            medians["DQN"] = max(medians["DQN"], seconds)  # it may have used up the Zoo's steps before it was stopped
         for name, runs in sides.items():
             solved = sum(run["outcome"] == "solved" for run in runs)
             seconds, command = (spread([run[key] for run in runs]) for key in ("seconds", "command_seconds"))

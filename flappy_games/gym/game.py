@@ -53,7 +53,7 @@ class Gym(Game):
             "flow.samples_per_insert": 16,
             "flow.early_samples": 32,
             "replay.capacity": 100_000,
-            "replay.warmup": 128,
+            "replay.warmup": 96,
             "replay.alpha": 0.7,
             "replay.beta": 0.5,
             "network.value_min": -15,
