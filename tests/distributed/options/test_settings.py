@@ -159,7 +159,7 @@ def test_typed_settings_go_over_their_games_defaults():
         ({"serial": "false"}, 64, 512),
         ({"serial": "yes"}, 32, 512),
         ({"serial": True, "flow.round": 7, "until": "budget"}, 7, 4096),
-        ({"serial": True, "env": "CartPole-v1", "until": "budget"}, 16, 256),
+        ({"serial": True, "env": "CartPole-v1", "until": "budget"}, 16, 128),
     ],
 )
 def test_flappys_pace_follows_the_runtime_and_the_goal(given, round_, every):

@@ -49,7 +49,9 @@ COMMON = {
 KINDS = [  # settings, and the score at which ranking stops a game
     ({"width": 256, "height": 256, "pipe_gap": 110}, 200),
     ({"width": 256, "height": 256, "pipe_gap": 50, "until": "budget"}, 1000),
-    ({"env": "CartPole-v1", "until": "budget"}, 500),
+    ({"env": "CartPole-v1", "until": "budget", "evaluation.share": None}, 500),
+    # Its rankings grow with the run. All of its games are alike, so any number of them ranks policies the same way.
+    ({"env": "tests.flappy_games.gym.toys:SameStart", "until": "budget"}, 200),
 ]
 
 
@@ -123,7 +125,9 @@ class History:
         self.rng, self.seed, self.scratch = random.Random(seed), seed, scratch
         kind, self.cap = KINDS[seed % len(KINDS)]
         self.mirror = scratch / "mirror"
-        self.values = COMMON | kind | {"seed": seed, "mirror": str(self.mirror) if seed % 2 else None}
+        self.values = (
+            COMMON | kind | {"seed": seed, "mirror": str(self.mirror) if (seed + seed // len(KINDS)) % 2 else None}
+        )
         self.names = (scratch / f"run{number}" for number in itertools.count())
         self.folder, self.budget = next(self.names), 0
         self.best = {}  # for each folder, the rank of the best policy that it has held

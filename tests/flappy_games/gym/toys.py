@@ -3,6 +3,7 @@
 import gymnasium
 import numpy as np
 from gymnasium import spaces
+from gymnasium.envs.classic_control import CartPoleEnv
 
 import flappy_apex
 
@@ -37,6 +38,16 @@ class Cue(gymnasium.Env):
         self.round += 1
         reward = self.pay(action)
         return self.show(), reward, self.round == self.rounds, False, self.info()
+
+
+class SameStart(CartPoleEnv):
+    def reset(self, *, seed=None, options=None):
+        self.steps = 0
+        return super().reset(seed=0)
+
+    def step(self, action):
+        self.steps += 1
+        return *super().step(action)[:3], self.steps == 200, {}
 
 
 def cue_with(**changes):
