@@ -2,6 +2,7 @@
 
 import math
 import time
+from functools import lru_cache
 
 import numpy as np
 
@@ -19,6 +20,8 @@ from flappy_core.spec import ObservationSpec
 from flappy_core.transitions import ONGOING, TERMINATED, TRUNCATED, as_records
 from flappy_games.episodes import NO_LIMIT, Episodes
 from flappy_games.game import Game
+
+_unpacked = lru_cache(maxsize=1)(Policy.unpack)  # the same weights often serve several messages
 
 
 class Actor(ActorRole):
@@ -58,7 +61,7 @@ class Actor(ActorRole):
     def play(
         self, weights: bytes, progress: Progress, starts: bytes | None = None, limits: PlayLimits | None = None
     ) -> tuple[PlayReport, bytes]:
-        buffer, policy = self._buffer, Policy.unpack(weights).with_noise(self._rng)
+        buffer, policy = self._buffer, _unpacked(weights).with_noise(self._rng)
         rate = epsilon(self._exploration, self._index, self._actors, progress)
         if curriculum := self._game.settings.curriculum_steps:
             self._engine.set_difficulty(min(progress.steps / curriculum, 1))
@@ -91,11 +94,12 @@ class Actor(ActorRole):
         draws = self._rng.random((steps, len(episodes.ended)))
         ways = rate, self._settings.cut_returns, self._persistent, self._held
         values = legal_values(policy.values(engine.observations), masks)
+        best_values = np.empty_like(buffer.next_values[0])  # `choose` finds these for the step before
         for t in range(first, first + steps):
             buffer.observations[t] = engine.observations
             if masks is not None:
                 buffer.masks[t] = masks
-            choose(values, draws[t - first], *ways, buffer.actions[t], buffer.values[t], buffer.cuts[t])
+            choose(values, draws[t - first], *ways, buffer.actions[t], buffer.values[t], buffer.cuts[t], best_values)
             step = engine.step(buffer.actions[t])
             buffer.next_observations[t], buffer.rewards[t] = engine.observations, step.rewards
             if masks is not None:
@@ -103,10 +107,10 @@ class Actor(ActorRole):
             if episodes.record(step):
                 self._restart(episodes.ended, starts)
             buffer.endings[t], buffer.filled = episodes.endings, t + 1
-            values = legal_values(policy.values(engine.observations), masks)
-            values.max(0, out=buffer.next_values[t])
+            values, best_values = legal_values(policy.values(engine.observations), masks), buffer.next_values[t]
             if time.monotonic() > deadline:
                 break
+        values.max(0, out=best_values)
         played = slice(first, buffer.filled)
         if (cut := buffer.endings[played] == TRUNCATED).any():  # their next observation is not the one after the reset
             values = policy.values(buffer.next_observations[played][cut])
@@ -172,16 +176,7 @@ def precompile() -> None:
     """Run the actor's own kernels once, with no game."""
     buffer = NStepBuffer(2, 2, ObservationSpec.vector(2), n=1, discount=1.0, cut_loops=True)
     held = np.zeros((2, 2), np.int64)
-    choose(
-        buffer.values,
-        np.zeros(2),
-        0.0,
-        False,
-        buffer.cuts[1],
-        held,
-        buffer.actions[0],
-        buffer.values[0],
-        buffer.cuts[0],
-    )
+    results = buffer.actions[0], buffer.values[0], buffer.cuts[0], buffer.next_values[0]
+    choose(buffer.values, np.zeros(2), 0.0, False, buffer.cuts[1], held, *results)
     buffer.filled = 2
     buffer.flush()

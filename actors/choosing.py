@@ -18,6 +18,7 @@ def choose(
     actions: np.ndarray,
     taken: np.ndarray,
     cuts: np.ndarray,
+    best_values: np.ndarray,
 ) -> None:
     """Epsilon-greedy over (actions, games) values, of which the illegal ones are minus infinity.
 
@@ -31,6 +32,7 @@ def choose(
                 if best < 0 or values[other, game] > values[best, game]:
                     best = other
         action = best = max(best, 0)
+        best_values[game] = values[best, game]
         if held[game, 1] > 0 and values[held[game, 0], game] != -np.inf:
             action, held[game, 1] = held[game, 0], held[game, 1] - 1
         elif draws[game] < rate:

@@ -126,6 +126,8 @@ class Policy:
             return lambda batch: network([features(spec, batch)])
         assert features is not None
         forward = compile_layers(self.layers)
+        if not features.encodings and spec == ObservationSpec.vector(spec.size):
+            return lambda batch: forward(np.ascontiguousarray(batch, np.float32))
         return lambda batch: forward(features.encode(spec, batch))
 
     def __getstate__(self) -> dict[str, Any]:

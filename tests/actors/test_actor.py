@@ -146,9 +146,9 @@ def test_a_persistent_action_is_held_for_k_steps_with_probability_one_over_k():
     games, held = 100_000, np.zeros((100_000, 2), np.int64)
     values, draws = np.float32([[0], [-np.inf], [0]]).repeat(games, 1), np.random.default_rng(0).random(games)
     chosen = np.zeros(games, np.int64), np.zeros(games, np.float32), np.zeros(games, np.bool_)
-    choose(values, draws, 1.0, False, np.ones(games, np.bool_), held, *chosen)
+    choose(values, draws, 1.0, False, np.ones(games, np.bool_), held, *chosen, np.empty(games, np.float32))
     assert np.bincount(chosen[0]) / games == pytest.approx([0.5, 0, 0.5], abs=0.01)
     assert [(held[:, 1] + 1 >= k).mean() for k in (1, 2, 10)] == pytest.approx([1, 0.5, 0.1], abs=0.01)
     first, still = chosen[0].copy(), held[:, 1] > 0
-    choose(values, draws, 0.0, False, np.ones(games, np.bool_), held, *chosen)
+    choose(values, draws, 0.0, False, np.ones(games, np.bool_), held, *chosen, np.empty(games, np.float32))
     assert (chosen[0] == np.where(still, first, 0)).all()
