@@ -111,13 +111,15 @@ class Evaluator(EvaluatorRole):
             """Noisy scores need more than `episodes` games, or a weak policy would pass by luck."""
             if len(results) < episodes:
                 return request.steps is not None and len(results) >= 5 and results.mean + results.error < target
-            return not target <= results.mean < target + 2 * results.error or results.steps >= most_steps
+            # Looking after every game would give luck that many more chances.
+            is_above = len(results) % episodes == 0 and results.mean >= target + 2 * results.error
+            return is_above or results.mean < target or results.steps >= most_steps
 
         match = self._match(_CONFIRMING, policy, _MOST_GAMES, enough=is_clear, batch=episodes, needed=target)
         results = yield from self._play(policy, match, request.seconds)
-        if len(results) < episodes:  # time ran out
-            return len(results) >= _FEWEST_GAMES and results.mean - 2 * results.error >= target
-        return results.mean >= target
+        if request.steps is None and len(results) >= episodes:
+            return results.mean >= target
+        return len(results) >= min(_FEWEST_GAMES, episodes) and results.mean - 2 * results.error >= target
 
     def _stream(self, *key: int) -> np.random.SeedSequence:
         return child_seed(self._seed, *key)

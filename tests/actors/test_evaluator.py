@@ -76,14 +76,14 @@ def test_hard_ranking_games_do_not_keep_a_policy_from_solving(monkeypatch, means
     assert (evaluated(random_policy(), 100, EvaluationRequest("rank", target=10)).solved, means) == (solved, [])
 
 
-@pytest.mark.parametrize(("mean", "solved"), [(-0.3, 0), (0.5, 20)])
-def test_noisy_scores_do_not_solve_by_luck(mean, solved):
+@pytest.mark.parametrize(("mean", "least", "most"), [(-0.3, 0, 0), (-0.01, 0, 3), (0.5, 20, 30)])
+def test_noisy_scores_do_not_solve_by_luck(mean, least, most):
     game = a_game(env=cue_with(rounds=1, pay=lambda self, _: self.np_random.normal(mean, 3)))
     policy, count = Policy.of_layers((Layer.of([[0, 0, 0], [0, 0, 1]]),)), 0
-    for number in range(30):  # 100 games alone would pass the weak one 5 times
+    for number in range(30):  # 100 games alone would pass the weakest 5 times
         evaluator = Evaluator(game, EvaluationSettings(), seed(number))
         result = evaluator.begin(policy.pack(), EvaluationRequest("rank", target=0, steps=64))
         while result is None:
             result = evaluator.go_on()
         count += result.solved
-    assert count >= solved if solved else count == 0
+    assert least <= count <= most
