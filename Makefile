@@ -1,8 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := pip install --quiet --constraint constraints.txt
+# Tests start hundreds of processes, and each would compile the source anew.
+unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: setup setup-ci setup-peers train test test-cluster gpu-check lint study benchmark benchmark-quick benchmark-gym benchmark-gym-race
+.PHONY: setup setup-ci setup-peers train test test-slow test-cluster gpu-check lint study benchmark benchmark-quick benchmark-gym benchmark-gym-race
 
 setup: .venv/ready
 
@@ -19,6 +21,7 @@ setup: .venv/ready
 
 # Dask goes into a folder of its own, for the test that installs both.
 setup-ci: setup
+	$(BIN)/$(INSTALL) --editable '.[atari,minatar]'
 	test -d .venv/dask || $(BIN)/$(INSTALL) --target .venv/dask distributed
 
 setup-peers: .venv-peers/ready
@@ -38,6 +41,9 @@ train: .venv/trains
 
 test: setup
 	$(BIN)/pytest --numprocesses 2 --dist loadgroup $(ARGS)
+
+test-slow: setup
+	$(BIN)/pytest --numprocesses 2 --dist loadgroup -m slow $(ARGS)
 
 test-cluster: setup
 	$(BIN)/pytest -m cluster $(ARGS)

@@ -11,9 +11,10 @@ from actors.exploration import epsilon
 from actors.n_step import NStepBuffer
 from actors.settings import ActorSettings, ExplorationSettings
 from flappy_core.codec import pack, unpack
+from flappy_core.compression import compress
 from flappy_core.errors import DivergedError, FlappyError
 from flappy_core.masks import legal_values
-from flappy_core.messages import PlayLimits, PlayReport, Progress
+from flappy_core.messages import PlayLimits, PlayReport, Progress, Transitions
 from flappy_core.policy.policy import Policy
 from flappy_core.roles import ActorRole
 from flappy_core.spec import ObservationSpec
@@ -37,13 +38,14 @@ class Actor(ActorRole):
         steps: int,
         seed: np.random.SeedSequence,
         first_index: int = 0,
+        compressed: bool = False,
     ) -> None:
         """Actor `index` of `actors`, which plays `steps` steps of `games` games for each message.
 
         Its copies of an environment are numbered from `first_index`.
         """
         self._game, self._settings, self._exploration = game, settings, exploration
-        self._index, self._actors = index, actors
+        self._index, self._actors, self._compressed = index, actors, compressed
         engine_seed, own_seed = seed.spawn(2)
         self._rng = np.random.default_rng(own_seed)
         sleeping = None if game.steps_together else game.sleeping_engine(games, engine_seed, first_index)
@@ -77,6 +79,8 @@ class Actor(ActorRole):
             if not np.isfinite(as_records(transitions.rows, buffer.record)["return"]).all():
                 raise FlappyError(f"the rewards of {self._game} add up to more than a float32 holds")
             raise DivergedError("the Q-values are no longer finite. Lower learner.learning_rate.")
+        if self._compressed:
+            transitions = Transitions(compress(transitions.rows), transitions.priorities)
         episodes, scores, lengths, _ = self._episodes.totals.tolist()
         counts = len(transitions.rows), int(episodes), scores, int(lengths)
         return PlayReport(*counts, rate, policy.updates, self._engine.take_info()), transitions.pack()
@@ -107,6 +111,8 @@ class Actor(ActorRole):
             if episodes.record(step):
                 self._restart(episodes.ended, starts)
             buffer.endings[t], buffer.filled = episodes.endings, t + 1
+            if step.life_lost is not None and self._settings.episodic_life:
+                buffer.endings[t, step.life_lost] = TERMINATED
             values, best_values = legal_values(policy.values(engine.observations), masks), buffer.next_values[t]
             if time.monotonic() > deadline:
                 break
@@ -138,6 +144,8 @@ class Actor(ActorRole):
         """Scores were counted before this, so they stay unshaped."""
         buffer, settings = self._buffer, self._settings
         alive = buffer.endings[played] != TERMINATED
+        if settings.clip_rewards:
+            np.clip(buffer.rewards[played], -1, 1, out=buffer.rewards[played])
         if settings.reward_scale != 1:
             buffer.rewards[played] *= settings.reward_scale
         if settings.survival_bonus:

@@ -33,6 +33,8 @@ class ActorSettings(Section):
     )
     discount: float = setting(0.99, "Discount for each step.", ge=0, le=1)
     time_limit: Whole | None = setting(1000, "Steps after which a training episode is cut short.", ge=1, le=10**15)
+    episodic_life: bool = setting(False, "Atari: end a return where a life is lost. The game and its score go on.")
+    clip_rewards: bool = setting(False, "Shaping: hold each reward between -1 and 1. Scores stay unclipped.")
     reward_scale: float = setting(1.0, "Shaping: the factor on the game's own rewards.", gt=0, le=1e6)
     survival_bonus: float = setting(0.0, "Shaping: reward added to each step without a crash.", ge=-1e6, le=1e6)
     centring_bonus: float = setting(

@@ -7,8 +7,10 @@ from typing import Any
 import numpy as np
 
 from distributed.options.init_from import initial_weights, read_source
+from distributed.options.recipes import Values
+from distributed.options.resolve import resolve
 from distributed.options.settings import Settings
-from distributed.resources import check_memory
+from distributed.resources import check_memory, sized_in_bytes
 from distributed.runtimes.roles import Kind, Role
 from flappy_core.errors import InputError
 from flappy_core.task import Task
@@ -35,9 +37,18 @@ class Experiment:
         return Role(kind, index, incarnation, self.settings, self.task, game, blueprint)
 
 
-def make_experiment(settings: Settings, code: UserCode | None = None, on_cluster: bool = False) -> Experiment:
-    """For a run that has no checkpoint. Refuses what could not train."""
+def try_game(given: Values, settings: Settings, code: UserCode | None) -> tuple[Settings, Game]:
+    """The settings again, with the defaults that follow from what their game shows."""
     game = make_game(settings, code)
+    settings = resolve(given, found) if (found := game.defaults_once_tried()) else settings
+    return settings, game.with_defaults_of(settings)
+
+
+def make_experiment(
+    settings: Settings, code: UserCode | None = None, on_cluster: bool = False, game: Game | None = None
+) -> Experiment:
+    """For a run that has no checkpoint. Refuses what could not train."""
+    game = game or make_game(settings, code)
     task = game.task()
     if settings.init_from is None:
         return assemble(settings, game, task, code, on_cluster)
@@ -52,6 +63,8 @@ def make_experiment(settings: Settings, code: UserCode | None = None, on_cluster
 def assemble(settings: Settings, game: Game, task: Task, code: UserCode | None, on_cluster: bool) -> Experiment:
     if settings.network.convolutions and task.grid is None:
         raise InputError("network.convolutions needs a game whose features form a grid: env bars with bars_view grid")
+    if task.pictures:
+        settings = sized_in_bytes(settings, task, game.examples())
     if not on_cluster:  # a cluster's nodes are checked once they are known
         check_memory(settings, task)
     code = code or UserCode()

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from distributed.experiment import Experiment, make_experiment
+from distributed.experiment import Experiment, make_experiment, try_game
 from distributed.options.init_from import source_path
 from distributed.options.recipes import Values
 from distributed.options.resolve import resolve, spells_none
@@ -63,7 +63,7 @@ def in_ray_session() -> bool:
 
 def make_plan(given: Values, resume: Path | str | None, notify: Callable[[str], None]) -> Plan:
     with ExitStack() as on_error:
-        ledger = checkpoint = mirror = None
+        ledger = checkpoint = mirror = game = None
         given = (code := UserCode()).adopt(given)
         if given.get("init_from") is not None and not spells_none(str(given["init_from"])):
             given["init_from"] = source_path(given["init_from"])
@@ -82,6 +82,8 @@ def make_plan(given: Values, resume: Path | str | None, notify: Callable[[str], 
                 given["env"] = code.stand_in(given["env"], ledger.settings["env"])
             settings = resumed_settings(ledger.settings, given)
         code.permit(dict(settings))
+        if resume is None:
+            settings, game = try_game(given, settings, code)
         address = None if settings.serial else settings.address or os.environ.get("RAY_ADDRESS") or None
         address = None if address == "local" else address
         on_cluster = not settings.serial and (address is not None or in_ray_session())
@@ -94,7 +96,8 @@ def make_plan(given: Values, resume: Path | str | None, notify: Callable[[str], 
         if checkpoint:
             experiment, checkpoint = resumed_experiment(settings, checkpoint, code, on_cluster)
         else:
-            experiment = make_experiment(settings, code, on_cluster)
+            experiment = make_experiment(settings, code, on_cluster, game)
+        settings = experiment.settings
         until, target = _goal(settings, experiment.game, notify)
         if mirror is None or mirror.url != settings.mirror:
             mirror = Mirror(settings.mirror) if settings.mirror else None

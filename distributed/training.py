@@ -18,6 +18,7 @@ from distributed.options.settings_file import settings_text
 from distributed.plan import Plan, make_plan
 from distributed.precompile import one_of_each, precompile, precompile_once_here
 from distributed.recovery.resuming import resumed_settings
+from distributed.resources import disk_notice
 from distributed.runtimes.runtime import Runtime
 from distributed.runtimes.serial import SerialRuntime
 from flappy_core.errors import FlappyError
@@ -89,6 +90,8 @@ class _Session:
             summary.write()
             self._stop.last_words.append(self._cut_short)
             display.say(_opening_line(self._plan))
+            if notice := disk_notice(self._plan.settings, self._plan.task, self._plan.folder.root):
+                display.say(notice)
             self._plan, runtime = _open_runtime(self._plan, owns_process, display)
             cleanup.callback(runtime.close)
             _store_settings(self._plan)  # a cluster decides the number of actors

@@ -17,6 +17,7 @@ finally:
 
 if TYPE_CHECKING:
     from distributed.options.settings import Settings
+    from flappy_apex.environments import make_env
     from flappy_apex.evaluation import Scores, evaluate
     from flappy_apex.runs import Run, train
     from flappy_apex.watching import watch
@@ -30,6 +31,7 @@ __all__ = [
     "Settings",
     "evaluate",
     "load_policy",
+    "make_env",
     "train",
     "watch",
 ]
@@ -40,6 +42,7 @@ _HOMES = {
     "train": "flappy_apex.runs",
     "Scores": "flappy_apex.evaluation",
     "evaluate": "flappy_apex.evaluation",
+    "make_env": "flappy_apex.environments",
     "watch": "flappy_apex.watching",
 }
 

@@ -1,5 +1,6 @@
-"""The project's games as Gymnasium environments, single and natively vectorised."""
+"""The project's games as Gymnasium environments, single and natively vectorised; and any policy's environment."""
 
+from pathlib import Path
 from typing import Any, ClassVar
 
 import gymnasium
@@ -9,11 +10,15 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
 from distributed.options.resolve import build
+from flappy_apex.evaluation import prepare
 from flappy_core.errors import InputError
+from flappy_core.policy.policy import Policy
 from flappy_games.catalog import make_game
 from flappy_games.engine import Engine
 from flappy_games.flappy.game import Flappy
 from flappy_games.flappy.level import Course
+from flappy_games.flappy.pixel_game import FRAMES
+from flappy_games.gym.game import Gym
 from flappy_games.settings import GameSettings
 
 _METADATA = {"render_modes": ["human", "rgb_array"], "render_fps": 30}
@@ -27,6 +32,7 @@ class _Games:
             raise InputError(f"render_mode ({render_mode!r}) must be human or rgb_array")
         self._render_mode = render_mode
         self._screen: Any = None
+        game = {"frame_stack": FRAMES} | game if game.get("view") == "pixels" else game
         self.game, self.count = make_game(build(GameSettings, game)), count
         self._engine: Engine | None = None
         self.observation_space = self.game.observation_space()
@@ -174,3 +180,15 @@ class BarsEnv(FlappyEnv):
 
 class BarsVectorEnv(FlappyVectorEnv):
     env = "bars"
+
+
+def make_env(policy: Policy | Path | str, render_mode: str | None = None, **game: Any) -> gymnasium.Env:
+    """The environment whose observations a policy takes: with its wrappers, its preprocessing and its frames stacked.
+
+    Keywords such as `env` and `pipe_gap` change the policy's own game.
+    """
+    played = prepare(policy, game, None)[1]
+    if not isinstance(played, Gym):
+        return (FlappyEnv if isinstance(played, Flappy) else BarsEnv)(render_mode, **dict(played.settings))
+    env = (played.for_watching() if render_mode else played).environment()
+    return gymnasium.wrappers.HumanRendering(env) if render_mode == "human" else env

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from flappy_core.policy.policy import Policy
+from flappy_core.task import Task
 from flappy_core.transitions import TERMINATED
 from flappy_games import rendering
 from flappy_games.episodes import Episodes
@@ -51,6 +52,17 @@ class Player:
             rendering.write(surface, text, 40, center=(width / 2, height / 2))
         return surface
 
+    def sights(self, task: Task, height: int) -> list[pygame.Surface]:
+        """The latest frame of each picture that the policy gets."""
+        surfaces, columns = [], task.spec.split(self.engine.observations)
+        for picture in task.pictures:
+            planes, rows, width, depth = picture.layout(task.spec)
+            first = planes - (1 if picture.channels_last else planes // self._game.settings.frame_stack)
+            frame = columns[picture.place].reshape(planes, rows, width, depth)[first:].transpose(1, 2, 0, 3)
+            surfaces.append(surface := rendering.as_seen(frame.reshape(rows, width, -1), height))
+            rendering.write(surface, "What it sees", 24, bottomleft=(10, height - 10))
+        return surfaces
+
 
 def film(
     policy: Policy,
@@ -65,7 +77,7 @@ def film(
     """Episode after episode, or just one on a course. With a person, each episode lasts as long as they do."""
     actions = policy.first_action + np.arange(policy.actions) if policy.choices is None else policy.choices
     names = list(game.action_names) or [str(action.tolist()) for action in actions]
-    ending = "Crashed" if game.action_names else "Episode over"
+    task, ending = game.task(), "Crashed" if game.action_names else "Episode over"
     for episode in range(1) if course and not with_person else itertools.count():
         players = [Player(game, np.random.SeedSequence([seed, episode]), course) for _ in range(1 + with_person)]
         agent, waiting, pause = players[0], with_person, game.frame_rate
@@ -77,6 +89,7 @@ def film(
                     rendering.draw_values(
                         pictures[0], names, policy.values(agent.engine.observations)[:, 0].tolist(), action
                     )
+                pictures += agent.sights(task, pictures[0].get_height())
                 if with_person:
                     pictures.append(mine := players[1].picture(rendering.PERSON, "You", show_score, ending))
                     if waiting:

@@ -13,6 +13,7 @@ from flappy_core.policy.features import LARGEST_SCALED, Encoding, Features, OneH
 from flappy_core.policy.graph import Graph, input_name
 from flappy_core.policy.layers import Layer
 from flappy_core.policy.policy import Policy
+from flappy_core.resizing import resizing
 from flappy_core.spec import Column
 
 _OPSET, _IR_VERSION = 17, 8  # of a plain stack: old enough for the runtimes that people have
@@ -23,7 +24,7 @@ def exported_inputs(policy: Policy) -> list[Column]:
     """A lone number or vector goes in as (N, size), in float32 if that will do. Any other column goes in as it is."""
     first = policy.spec.columns[0]
     if policy.spec.nested or len(first.shape) > 1:
-        return list(policy.spec.columns)
+        return list((policy.raw_spec or policy.spec).columns)
     encoding = policy.features.encodings[0] if policy.features and policy.features.encodings else None
     rounds = isinstance(encoding, Scaling) and np.abs(encoding.shift * encoding.scale).max() > _FURTHEST_IN_FLOAT32
     rounds |= isinstance(encoding, OneHot) and np.abs(encoding.categories).max() > 2**24
@@ -38,10 +39,12 @@ def takes_a_mask(policy: Policy) -> bool:
 def to_onnx(policy: Policy) -> onnx.ModelProto:
     """With an input for each column, and the outputs `action`, int64 (N,), and `q_values`, float32 (N, actions)."""
     builder, columns = _Builder(), policy.spec.columns
+    parts = [builder.column(*pair) for pair in zip((policy.raw_spec or policy.spec).columns, columns, strict=True)]
     if policy.features is None:
-        inputs = [builder.apply("Reshape", builder.cast(c.name, np.float32), [-1, *c.shape]) for c in columns]
+        pairs = zip(parts, columns, strict=True)
+        inputs = [builder.apply("Reshape", builder.cast(x, np.float32), [-1, *column.shape]) for x, column in pairs]
     else:
-        inputs = [builder.features(policy.features, columns)]
+        inputs = [builder.features(policy.features, parts)]
     if isinstance(policy.network, Graph):
         policy.values(np.zeros(1, policy.spec.dtype))  # refuses a graph that does not run
         builder.head(policy, builder.graph(policy.network, inputs))
@@ -52,9 +55,9 @@ def to_onnx(policy: Policy) -> onnx.ModelProto:
     if takes_a_mask(policy):  # a constant of the same name is its default
         taken.append(describe(MASK_KEY, TensorProto.BOOL, ["M", policy.actions]))
         builder.constants.append(numpy_helper.from_array(np.ones((1, policy.actions), np.bool_), MASK_KEY))
-    parts = () if policy.choices is None else policy.choices.shape[1:]
+    choice = () if policy.choices is None else policy.choices.shape[1:]
     given = [
-        describe("action", TensorProto.INT64, ["N", *parts]),
+        describe("action", TensorProto.INT64, ["N", *choice]),
         describe("q_values", TensorProto.FLOAT, ["N", policy.actions]),
     ]
     graph = helper.make_graph(builder.nodes, "policy", taken, given, builder.constants)
@@ -89,8 +92,19 @@ class _Builder:
     def cast(self, x: str, dtype: Any) -> str:
         return self.apply("Cast", x, to=_type_of(dtype))
 
-    def features(self, features: Features, columns: tuple[Column, ...]) -> str:
-        parts = [self.apply("Reshape", column.name, [-1, column.size]) for column in columns]
+    def column(self, raw: Column, column: Column) -> str:
+        """(N, values), once it has shrunk."""
+        apply, x = self.apply, raw.name
+        if raw != column:
+            how = resizing(raw, column)
+            rows, columns = how.rows.astype(np.float64), how.columns.astype(np.float64)
+            x = apply("Reshape", self.cast(x, np.float64), [-1, rows.shape[1], columns.shape[1] * how.depth])
+            x = apply("Reshape", apply("MatMul", rows, x), [-1, columns.shape[1], how.depth])
+            x = apply("Mul", apply("MatMul", columns, x), how.gain)
+            x = apply("Floor", apply("Add", x, 0.5)) if column.dtype == "|u1" else x
+        return apply("Reshape", x, [-1, column.size])
+
+    def features(self, features: Features, parts: list[str]) -> str:
         parts = [self._encode(encoding, x) for encoding, x in zip(features.encodings, parts, strict=False)] or parts
         return self.layers(features.layers, self.apply("Concat", *(self.cast(x, np.float32) for x in parts), axis=1))
 

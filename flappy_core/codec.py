@@ -49,6 +49,8 @@ def _decoding() -> Iterator[None]:
 def _encode(value: Any) -> Any:
     if isinstance(value, np.ndarray) and value.dtype.str in DTYPES:
         return {"$array": value.dtype.str, "shape": value.shape, "data": value.ravel().view(np.uint8).data}
+    if isinstance(value, np.ndarray) and value.dtype == object:
+        return {"$blobs": value.ravel().tolist(), "shape": value.shape}
     if isinstance(value, np.generic):
         return value.item()
     if isinstance(value, int):  # numpy's generators have 128-bit states
@@ -61,6 +63,10 @@ def _decode(mapping: dict[str, Any]) -> Any:
         if mapping["$array"] not in DTYPES:
             raise ValueError(f"unsupported array type {mapping['$array']!r}")
         return np.frombuffer(mapping["data"], mapping["$array"]).reshape(mapping["shape"])
+    if "$blobs" in mapping:
+        if set(map(type, mapping["$blobs"])) - {bytes}:
+            raise ValueError("an array of objects may hold only bytes")
+        return np.array(mapping["$blobs"], object).reshape(mapping["shape"])
     if "$integer" in mapping:
         return int(mapping["$integer"], 16)
     return mapping

@@ -9,6 +9,8 @@ import numpy as np
 from flappy_core.codec import pack_with_rows, unpack_with_rows
 from flappy_core.errors import EnvError, InputError
 
+_ROW_TYPES = (np.dtype(np.uint8), np.dtype(object))
+
 
 @dataclass(frozen=True, eq=False)
 class Message:
@@ -21,13 +23,14 @@ class Message:
 
     def pack(self) -> bytes:
         fields = dict(vars(self))
-        return pack_with_rows(fields, fields.pop("rows", np.empty(0, np.uint8)))
+        plain = "rows" in fields and fields["rows"].dtype == np.uint8
+        return pack_with_rows(fields, fields.pop("rows") if plain else np.empty(0, np.uint8))
 
     @classmethod
     def unpack(cls, data: bytes) -> Self:
         try:
             fields, rows = unpack_with_rows(data)
-            return cls(**fields | ({"rows": rows} if "rows" in cls.__dataclass_fields__ else {}))
+            return cls(**({"rows": rows} if "rows" in cls.__dataclass_fields__ else {}) | fields)
         except (TypeError, ValueError, AttributeError):
             raise InputError(f"not a well-formed {cls.__name__} message") from None
 
@@ -36,11 +39,11 @@ class Message:
 class Transitions(Message):
     """From an actor to a shard."""
 
-    rows: np.ndarray  # (N, bytes) records of `flappy_core.transitions`
+    rows: np.ndarray  # (N, bytes) records of `flappy_core.transitions`, which may be compressed
     priorities: np.ndarray  # (N,)
 
     def _is_consistent(self) -> bool:
-        return self.rows.ndim == 2 and self.rows.dtype == np.uint8 and self.priorities.shape == self.rows.shape[:1]
+        return self.rows.ndim == 2 and self.rows.dtype in _ROW_TYPES and self.priorities.shape == self.rows.shape[:1]
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,7 +57,7 @@ class Sample(Message):
 
     def _is_consistent(self) -> bool:
         shapes = self.rows.ndim == 3 and self.keys.shape == self.probabilities.shape == self.rows.shape[:2]
-        return shapes and self.rows.dtype == np.uint8
+        return shapes and self.rows.dtype in _ROW_TYPES
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,6 +106,8 @@ class ShardReport:
     size: int = 0
     mass: float = 0.0
     inserted: int = 0
+    bytes: int = 0
+    """That its transitions take."""
 
 
 @dataclass(frozen=True)

@@ -46,7 +46,7 @@ class ShardRole(Protocol):
         """Add what a shard exported."""
 
     def get_state(self) -> tuple[ShardReport, Payload]:
-        """Everything but the transitions, which `export` gives in parts."""
+        """Everything but the transitions, which `export` gives in parts, and which never change."""
 
     def set_state(self, data: bytes) -> None:
         """On an empty shard, so that restored transitions get back their slots and keys."""

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from flappy_core.masks import MaskSource
+from flappy_core.pictures import Picture
 from flappy_core.policy.features import Features
 from flappy_core.spec import ObservationSpec
 from flappy_core.transitions import transition_dtype
@@ -28,6 +29,10 @@ class Task:
     """For `MultiDiscrete` actions, the combination that each action stands for."""
     masked: MaskSource | None = None
     """Where the game says which actions are legal, if it does."""
+    pictures: tuple[Picture, ...] = ()
+    """With any, transitions are compressed."""
+    raw_spec: ObservationSpec | None = None
+    """What the environment gives, where its pictures are shrunk to fit `spec`."""
 
     @property
     def mask_size(self) -> int:

@@ -16,6 +16,7 @@ class Step(NamedTuple):
     """Games that the environment itself cut short."""
     idle: np.ndarray | None = None
     """Games that spent this step resetting or asleep, so that it is no transition."""
+    life_lost: np.ndarray | None = None
 
 
 class Engine(ABC):

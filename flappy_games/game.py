@@ -31,6 +31,21 @@ SLOW_STEP = 0.002
 """Seconds, from which a step costs far more than choosing its action."""
 
 
+PICTURE_DEFAULTS = {
+    "network.cnn": "auto",
+    "network.layers": (128,),
+    "network.layer_norm": True,
+    "replay.gigabytes": 2,
+    "replay.alpha": 0.6,
+    "replay.beta": 0.4,
+    "learner.batch_size": 256,
+    "learner.learning_rate": 1e-3,
+    "learner.scale_observations": True,
+    "learner.scale_returns": True,
+}
+"""What every game that shows pictures starts from."""
+
+
 class Scoring(NamedTuple):
     """Where an evaluation game stops, and the mean score that counts as solved."""
 
@@ -57,8 +72,6 @@ class Game(ABC):
     """How many a run on one machine has by default."""
     quick_episodes: ClassVar[bool] = True
     """Whether even an untrained policy is soon scored."""
-    has_potential: ClassVar[bool] = False
-    """Whether `potential` can shape its rewards."""
     must_be_closed: ClassVar[bool] = False
     """Whether its engines may hold something that outlives their process."""
     action_names: ClassVar[tuple[str, ...]] = ()
@@ -81,6 +94,10 @@ class Game(ABC):
     def defaults(self, serial: bool, until: str | None) -> dict[str, Any]:
         """The settings that a run on this game starts from, by their dotted names."""
 
+    def defaults_once_tried(self) -> dict[str, Any]:
+        """Further ones, which follow from what the game turns out to show. This may run the user's code."""
+        return {}
+
     def fine_tuning_defaults(self) -> dict[str, Any]:
         """Further ones, for a run that starts from a trained policy."""
         # A fresh Adam's first steps are large enough to undo the policy, and so is another scale of its inputs.
@@ -101,7 +118,8 @@ class Game(ABC):
             return task
         spec, features = task.spec.stacked(frames), task.features.stacked(task.spec, frames)
         grid = task.grid and (frames * task.grid[0], task.grid[1])
-        return replace(task, spec=spec, features=features, names=(), grid=grid)
+        raw_spec = task.raw_spec and task.raw_spec.stacked(frames)
+        return replace(task, spec=spec, features=features, names=(), grid=grid, raw_spec=raw_spec)
 
     @abstractmethod
     def _task(self) -> Task:
@@ -127,6 +145,16 @@ class Game(ABC):
     def steps_together(self) -> bool:
         """Whether `engine` steps many games faster than `sleeping_engine` does."""
         return True
+
+    @property
+    def games_at_once(self) -> int | None:
+        """The most that are scored together, where a step costs so much that time may be up before many end."""
+        return None
+
+    @property
+    def has_potential(self) -> bool:
+        """Whether `potential` can shape its rewards."""
+        return False
 
     @property
     def pace(self) -> Pace:
@@ -167,6 +195,12 @@ class Game(ABC):
     def for_watching(self) -> Self:
         """The same game, able to give scenes."""
         return self
+
+    def with_defaults_of(self, settings: GameSettings) -> Self:
+        """The same game, with settings that `defaults_once_tried` went into. It need not be tried again."""
+        game = self._with(**{name: getattr(settings, name) for name in GameSettings.model_fields})
+        vars(game).update(vars(self) | {"settings": game.settings})
+        return game
 
     def _with(self, **changes: Any) -> Self:
         return type(self)(self.settings.model_copy(update=changes), self._code)

@@ -1,5 +1,6 @@
 """Shapes and text for drawing games. Shapes are drawn at twice their size and scaled down, which smooths the edges."""
 
+import colorsys
 import os
 from functools import cache
 
@@ -22,6 +23,22 @@ _PIPE, _PIPE_LIGHT, _PIPE_DARK = (52, 168, 133), (118, 214, 176), (33, 122, 101)
 
 def pixels(surface: pygame.Surface) -> np.ndarray:
     return pygame.surfarray.array3d(surface).swapaxes(0, 1).copy()
+
+
+def enlarged(picture: np.ndarray, height: int) -> pygame.Surface:
+    """(height, width, 3) values up to 255, by the least whole factor that makes them at least so high."""
+    surface = pygame.surfarray.make_surface(picture.astype(np.uint8).swapaxes(0, 1))
+    return pygame.transform.scale_by(surface, -(-height // len(picture)))
+
+
+def as_seen(frame: np.ndarray, height: int) -> pygame.Surface:
+    """A (height, width, channels) frame of an observation. Where those are not grey or colour, each gets a hue."""
+    values, channels = frame.astype(np.float32), frame.shape[2]
+    if frame.dtype != np.uint8 or frame.max() < 32:
+        values = (values - values.min()) * 255 / (np.ptp(values) or 1)
+    hues = [colorsys.hsv_to_rgb(channel / channels, channels > 1, 1) for channel in range(channels)]
+    surface = pygame.surfarray.make_surface((values @ hues).clip(0, 255).astype(np.uint8).swapaxes(0, 1))
+    return pygame.transform.scale(surface, (height * frame.shape[1] // frame.shape[0], height))
 
 
 def scaled_down(canvas: pygame.Surface) -> pygame.Surface:
@@ -107,8 +124,8 @@ def draw_values(surface: pygame.Surface, names: list[str], values: list[float], 
 
 
 def side_by_side(surfaces: list[pygame.Surface]) -> pygame.Surface:
-    width, height = surfaces[0].get_size()
-    joined = pygame.Surface(((width + 4) * len(surfaces) - 4, height))
+    *lefts, right = np.cumsum([0, *(surface.get_width() + 4 for surface in surfaces)]).tolist()
+    joined = pygame.Surface((right - 4, surfaces[0].get_height()))
     joined.fill(INK)
-    joined.blits([(surface, ((width + 4) * number, 0)) for number, surface in enumerate(surfaces)])
+    joined.blits([(surface, (left, 0)) for left, surface in zip(lefts, surfaces, strict=True)])
     return joined

@@ -139,9 +139,8 @@ class Scorer:
     def _at_once(self, policy: Policy, match: Match, results: Results, limit: int | None) -> Iterator[float]:
         while len(results) < match.games and not (results and match.enough and match.enough(results)):
             seed = child_seed(match.seed, len(results), self.lost) if results or self.lost else match.seed
-            with closing(
-                self._game.engine(min(match.batch or match.games, match.games - len(results)), seed)
-            ) as engine:
+            games = min(match.batch or match.games, self._game.games_at_once or match.games, match.games - len(results))
+            with closing(self._game.engine(games, seed)) as engine:
                 if match.start:
                     engine.start(np.ones(len(engine.observations), np.bool_), match.start)
                 yield from play_games(policy, engine, results, match.max_score, limit, match.needed)

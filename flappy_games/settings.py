@@ -21,8 +21,8 @@ class GameSettings(Section):
     width: Whole = setting(288, "Flappy: the screen's width.", ge=1, le=LARGEST_SIDE)
     height: Whole = setting(512, "Flappy: the screen's height.", ge=1, le=LARGEST_SIDE)
     pipe_gap: Whole = setting(100, "Flappy: the gap between the pipes.", ge=1, le=LARGEST_SIDE)
-    view: Literal["one-pipe", "two-pipes", "raw"] = setting(
-        "one-pipe", "Flappy: features of the next pipe or the next two, or PLE's eight values unscaled."
+    view: Literal["one-pipe", "two-pipes", "raw", "pixels"] = setting(
+        "one-pipe", "Flappy: features of the next pipe or the next two, PLE's eight values unscaled, or its picture."
     )
     widths: Span | None = setting(None, "Flappy: draw each episode's width from LOW,HIGH.")
     heights: Span | None = setting(None, "Flappy: draw each episode's height from LOW,HIGH.")
@@ -41,6 +41,9 @@ class GameSettings(Section):
     action_masks: bool = setting(True, "Gymnasium: keep to the environment's mask of legal actions, if it has one.")
     env_copies: Whole | None = setting(
         None, "Gymnasium: the most copies of the environment that may be open at once, over all roles.", ge=1
+    )
+    picture_size: Whole | None = setting(
+        None, "Gymnasium: pictures shrink until no side is longer; none to keep them as they are.", ge=8, le=4096
     )
     frame_stack: Whole = setting(1, "Observations that the policy sees at once.", ge=1, le=64)
     curriculum_steps: Whole = setting(

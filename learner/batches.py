@@ -1,12 +1,14 @@
 """Turns a round's samples into batches on the device, a chunk at a time. Columns travel in their own dtype."""
 
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from flappy_core.compression import decompress
 from flappy_core.messages import Sample
 from flappy_core.policy.features import Features, Scaling
 from flappy_core.task import Task
@@ -54,15 +56,15 @@ class _Scatter(NamedTuple):
 class DeviceFeatures:
     """`flappy_core.policy.features` in torch."""
 
-    def __init__(self, task: Task, device: torch.device) -> None:
+    def __init__(self, features: Features, device: torch.device) -> None:
         def send(arrays: Sequence[np.ndarray]) -> list[Tensor]:
             return [torch.tensor(array, device=device) for array in arrays]
 
         self._encodings = [
             Scaling(*send(each)) if isinstance(each, Scaling) else _Scatter(send([each.offsets])[0], len(each.parts))
-            for each in task.features.encodings
+            for each in features.encodings
         ]
-        self._layers = [send(layer.arrays) for layer in task.features.layers]
+        self._layers = [send(layer.arrays) for layer in features.layers]
 
     def load(self, features: Features) -> None:
         """New numbers for the same encodings."""
@@ -70,6 +72,10 @@ class DeviceFeatures:
             if isinstance(ours, Scaling):
                 for tensor, array in zip(ours, new, strict=True):
                     tensor.copy_(torch.tensor(array))
+
+    def inputs(self, columns: Sequence[Tensor]) -> list[Tensor]:
+        """For a module."""
+        return [self(columns).mT]
 
     def __call__(self, columns: Sequence[Tensor]) -> Tensor:
         """From (batches, N, ...) columns to (batches, features, N)."""
@@ -104,11 +110,15 @@ class Feeder:
         weights /= weights.shape[1]
         fitting = _CHUNK_BYTES // (weights.shape[1] * self._input_bytes)
         count = CHUNK if self._copies else min(max(fitting, 1), CHUNK)
-        for start in range(first - first % count, min(last, len(weights)), count):
+
+        def chunk_at(start: int) -> Batch:
             chunk = slice(start, start + count)
-            rows = np.concatenate([sample.rows[chunk] for sample in samples], axis=1)
+            rows = decompress(np.concatenate([sample.rows[chunk] for sample in samples], axis=1), self._record.itemsize)
             batches = self._batches(self.send(rows), self.send(weights[chunk]))
-            yield Batch.of([tensor[max(first - start, 0) : last - start] for tensor in batches.tensors])
+            return Batch.of([tensor[max(first - start, 0) : last - start] for tensor in batches.tensors])
+
+        starts = range(first - first % count, min(last, len(weights)), count)
+        return _one_ahead(chunk_at, starts) if samples[0].rows.dtype == object else map(chunk_at, starts)
 
     def send(self, array: np.ndarray) -> Tensor:
         """On a GPU the copy goes from pinned memory on a stream of its own, while the chunk before is being learned."""
@@ -141,6 +151,16 @@ class Feeder:
         return Batch(
             actions.long()[:, None], returns.contiguous(), discounts.contiguous(), weights, masks, repeats, inputs
         )
+
+
+def _one_ahead(make: Callable[[int], Batch], starts: range) -> Iterator[Batch]:
+    """A thread decodes each chunk while the one before it is being learned."""
+    with ThreadPoolExecutor(1, "decoding") as thread:
+        coming = thread.submit(make, starts[0])
+        for start in starts[1:]:
+            current, coming = coming, thread.submit(make, start)
+            yield current.result()
+        yield coming.result()
 
 
 def _field(rows: Tensor, dtype: np.dtype, *path: str) -> Tensor:

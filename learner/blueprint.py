@@ -62,4 +62,5 @@ class Blueprint:
             updates=updates,
             choices=task.choices,
             masked=task.masked,
+            raw_spec=task.raw_spec,
         )

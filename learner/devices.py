@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import torch
+from llvmlite import binding
 
 from flappy_core.errors import InputError
 
@@ -33,6 +34,14 @@ def _failure_to_compute() -> str | None:
     except RuntimeError as error:
         return str(error)
     return None
+
+
+def has_bfloat16(device: torch.device) -> bool:
+    """In hardware, since emulating it is slower than float32."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    features = binding.get_host_cpu_features()
+    return any(features.get(name) for name in ("avx512bf16", "amx-bf16"))
 
 
 def device_name(device: torch.device) -> str:

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from flappy_core.codec import pack, unpack
+from flappy_core.compression import decompress
 from flappy_core.errors import DivergedError
 from flappy_core.messages import LearnReport, Priorities, Progress, Sample
 from flappy_core.roles import LearnerRole, Trained
@@ -34,6 +35,7 @@ from learner.shapes import Weights
 from learner.update import Rates, Update, learning_rate, schedule
 
 _MEASURED_BATCHES = 2  # of each round, for the running statistics
+_PICTURE_STRIDE = 8  # within those, where each transition has thousands of values
 
 
 def _build(
@@ -66,7 +68,7 @@ class Learner(LearnerRole):
         self.device = pick_device(device, self._notices.append)
         self._device_name = device_name(self.device)
         self._rng = np.random.default_rng(seed)
-        self._observations, self._returns = ObservationScaler(task.spec, task.features), ReturnScaler()
+        self._observations, self._returns = ObservationScaler(task.spec, task.features, task.pictures), ReturnScaler()
         with seeded(int(self._rng.integers(2**63)), self.device):
             self._networks, self._objective = _build(task, blueprint, settings, self._returns, self.device)
         self._update = Update(self._networks, self._objective, settings)
@@ -126,6 +128,7 @@ class Learner(LearnerRole):
         if not (settings.scale_observations or scales_returns):
             return
         rows = np.concatenate([sample.rows[:_MEASURED_BATCHES] for sample in samples], axis=1)
+        rows = decompress(rows[:, :: _PICTURE_STRIDE if self._task.pictures else 1], self._task.record.itemsize)
         records = as_records(rows, self._task.record).ravel()
         if settings.scale_observations and features:
             both = np.concatenate([records["observation"], records["next_observation"]])

@@ -13,15 +13,22 @@ from torch import Tensor
 from flappy_core.task import Task
 from learner.batches import DeviceFeatures
 from learner.blueprint import Blueprint
+from learner.cnn import pick_cnns
+from learner.devices import has_bfloat16
 from learner.modules import NoisyLinear, QNetwork, as_inputs, tensors_of
 from learner.networks import Networks
+from learner.pictures import PictureFeatures
 from learner.settings import LearnerSettings
 
 
 class ModuleNetworks(Networks):
     def __init__(self, task: Task, blueprint: Blueprint, settings: LearnerSettings, device: torch.device) -> None:
         self._size, self._double = settings.batch_size, settings.double
-        self.features = None if blueprint.make_encoder else DeviceFeatures(task, device)
+        if cnns := pick_cnns(task, blueprint.network.cnn):
+            dtype = torch.bfloat16 if settings.bfloat16 and has_bfloat16(device) else torch.float32
+            self.features = PictureFeatures(task, cnns, device, dtype)
+        else:
+            self.features = None if blueprint.make_encoder else DeviceFeatures(task.features, device)
         self.training = online = QNetwork(task, blueprint).to(device)
         self.frozen = copy.deepcopy(online).eval()
         trained = {name: tensor for name, tensor in online.named_parameters() if tensor.requires_grad}
@@ -55,7 +62,7 @@ class ModuleNetworks(Networks):
         return {name: part.view(shape) for part, (name, shape) in zip(parts, self._shapes.items(), strict=True)}
 
     def prepare(self, columns: Sequence[Tensor]) -> list[Tensor]:
-        return list(columns) if self.features is None else [self.features(columns).mT]
+        return list(columns) if self.features is None else self.features.inputs(columns)
 
     def run(self, module: QNetwork, inputs: Sequence[Tensor]) -> Tensor:
         """One of the three modules, on a part of one prepared batch."""

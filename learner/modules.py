@@ -13,12 +13,15 @@ from flappy_core.errors import InputError
 from flappy_core.policy.layers import factorised_noise
 from flappy_core.task import Task
 from learner.blueprint import Blueprint
+from learner.cnn import pick_cnns
+from learner.pictures import PictureEncoder, fold
 from learner.shapes import convolved_count, linear_layers
 
 
 class Linear(nn.Linear):
     def forward(self, inputs: Tensor) -> Tensor:
-        return functional.linear(inputs, *self.drawn())
+        weight, bias = self.drawn()
+        return functional.linear(inputs, weight.to(inputs.dtype), bias.to(inputs.dtype))
 
     def by_unit(self, inputs: Tensor) -> Tensor:
         """(units, N) in place of (N, units), which spares the heads a slow transposition."""
@@ -49,7 +52,7 @@ class NoisyLinear(Linear):
 
 
 class QNetwork(nn.Module):
-    """From the observation's columns with an encoder, or else from its features, to the last layer's (units, N)."""
+    """To the last layer's (units, N): from the columns with an encoder, or else from the features or their `parts`."""
 
     def __init__(self, task: Task, blueprint: Blueprint) -> None:
         super().__init__()
@@ -59,6 +62,9 @@ class QNetwork(nn.Module):
         self.encoder = blueprint.make_encoder and _own_copy(blueprint.make_encoder())
         pairs = pairwise((1, *network.convolutions))
         self.convolutions = nn.ModuleList(nn.Conv2d(*pair, kernel_size=2, stride=2) for pair in pairs)
+        self._cnns, self._places = pick_cnns(task, network.cnn), [picture.place for picture in task.pictures]
+        self._sizes = [len(encoding[0]) for encoding in task.features.encodings]
+        self.pictures = nn.ModuleList(PictureEncoder(cnn, network.activation) for cnn in self._cnns)
         inputs = convolved_count(task, network) if self.encoder is None else self._encoded_count()
         layers = {
             name: NoisyLinear(inputs, units, network.noise) if network.noise else Linear(inputs, units)
@@ -91,13 +97,24 @@ class QNetwork(nn.Module):
         x = inputs[0] if self.encoder is None else self.encoder(self._spec.nest(inputs))
         if self.convolutions:
             x = self._convolve(x)
+        if self.pictures:
+            vector, *folded = inputs if len(inputs) > 1 else self.parts(x)
+            seen = [encoder(picture) for encoder, picture in zip(self.pictures, folded, strict=True)]
+            x = torch.cat([vector, *seen], dim=1) if vector.shape[1] or len(seen) > 1 else seen[0]
         for layer, norm in zip(self.hidden, self.norms or [None] * len(self.hidden), strict=True):
-            x = self._activation(layer(x) if norm is None else norm(layer(x)))
+            x = self._activation(layer(x) if norm is None else norm(layer(x).float()))
+        x = x.float()  # Q-values that differ by less than a hundredth decide games
         if self.output is not None:
             return self.output.by_unit(x)
         assert self.value is not None and self.advantage is not None
         for_value, for_advantage = x.chunk(2, dim=1)
         return torch.cat([self.value.by_unit(for_value), self.advantage.by_unit(for_advantage)])
+
+    def parts(self, features: Tensor) -> list[Tensor]:
+        """The features of all that is no picture, and then each picture, folded."""
+        parts = dict(enumerate(features.split(self._sizes, dim=1)))
+        folded = [fold(parts.pop(place), cnn) for place, cnn in zip(self._places, self._cnns, strict=True)]
+        return [torch.cat(list(parts.values()), dim=1) if parts else features[:, :0], *folded]
 
     def _convolve(self, features: Tensor) -> Tensor:
         """Odd sides are padded with zeros, so that no row or column is dropped."""

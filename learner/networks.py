@@ -10,12 +10,13 @@ from collections.abc import Sequence
 from torch import Tensor
 
 from learner.batches import DeviceFeatures
+from learner.pictures import PictureFeatures
 
 
 class Networks(ABC):
     """The online network and its target."""
 
-    features: DeviceFeatures | None
+    features: DeviceFeatures | PictureFeatures | None
     """None where an encoder takes the columns themselves."""
     online: Tensor
     target: Tensor

@@ -1,11 +1,12 @@
 """Running statistics that keep the network's inputs and outputs near one, whatever units the game has."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from flappy_core.pictures import Layout, Picture
 from flappy_core.policy.features import Features, Scaling
 from flappy_core.spec import ObservationSpec
 from learner.settings import NetworkSettings
@@ -23,9 +24,15 @@ def _blend(moments: np.ndarray, values: np.ndarray, rate: float) -> None:
     moments[1] = (1 - rate) * (moments[1] + rate * change**2) + rate * values.var(0)
 
 
+def _by_channel(pool: Callable[..., np.ndarray], values: np.ndarray, layout: Layout) -> np.ndarray:
+    """A picture loses its mean image, but keeps one scale for each channel, so that a thing looks alike anywhere."""
+    return np.broadcast_to(pool(values.reshape(layout), axis=(1, 2), keepdims=True), layout).ravel()
+
+
 class ObservationScaler:
-    def __init__(self, spec: ObservationSpec, features: Features) -> None:
+    def __init__(self, spec: ObservationSpec, features: Features, pictures: Sequence[Picture] = ()) -> None:
         self._spec, self.features = spec, features
+        self._layouts = {picture.place: picture.layout(spec) for picture in pictures}
         self._columns = [place for place, encoding in enumerate(features.encodings) if isinstance(encoding, Scaling)]
         self._statistics: list[np.ndarray] = []  # for each of those: mean, variance, least and greatest
         self._updates = 0
@@ -45,8 +52,11 @@ class ObservationScaler:
         """A value that has never changed gives 0, since nothing says how large its first change will be."""
         encodings = list(self.features.encodings)
         for place, (mean, variance, low, high) in zip(self._columns, self._statistics, strict=False):
-            spread, dtype = np.maximum(np.sqrt(variance), (high - low) / _WIDEST), encodings[place][0].dtype
-            scale = (high > low) / np.maximum(spread, np.finfo(dtype).tiny)
+            span = high - low
+            if layout := self._layouts.get(place):
+                variance, span = _by_channel(np.mean, variance, layout), _by_channel(np.max, span, layout)
+            spread, dtype = np.maximum(np.sqrt(variance), span / _WIDEST), encodings[place][0].dtype
+            scale = (span > 0) / np.maximum(spread, np.finfo(dtype).tiny)
             encodings[place] = Scaling((-mean).astype(dtype), scale.astype(dtype))
         self.features = replace(self.features, encodings=tuple(encodings))
 

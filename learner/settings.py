@@ -15,6 +15,9 @@ class NetworkSettings(Section):
     dueling: Literal["mean", "max", "none"] = setting("mean", "What a dueling head subtracts from the advantages.")
     split_streams: bool = setting(False, "Give the value and the advantages a last hidden layer each.")
     convolutions: Sizes = setting((), "Channels of 2 x 2, stride 2 convolutions before the layers.", max_length=4)
+    cnn: Literal["none", "auto", "nature"] = setting(
+        "none", "Pictures: convolutions before the layers, chosen by each picture's size or Nature's."
+    )
     layer_norm: bool = setting(False, "Put LayerNorm before each hidden layer's activation.")
     noise: float = setting(0.0, "Noisy network: the first scale of its factorised noise; 0 for none.", ge=0, le=10)
     atoms: Whole = setting(1, "Categorical (C51) head: its atoms; 1 for a plain Q-value.", ge=1, le=1001)
@@ -24,7 +27,7 @@ class NetworkSettings(Section):
     @property
     def plain_stack(self) -> bool:
         """Whether, with no encoder, the trained network is linear layers and their activations alone."""
-        return not (self.convolutions or self.layer_norm)
+        return not (self.convolutions or self.layer_norm or self.cnn != "none")
 
 
 class LearnerSettings(Section):
@@ -55,6 +58,7 @@ class LearnerSettings(Section):
     scale_returns: bool = setting(
         False, "Learn in units that follow the Q-values (PopArt). Not for a categorical head."
     )
+    bfloat16: bool = setting(True, "Train `network.cnn` in bfloat16, where the hardware has it. Weights stay float32.")
     cuda_graph: bool = setting(True, "On a GPU, capture the whole update and launch it as one.")
     threads: Whole = setting(1, "CPU threads for torch. More help only large networks.", ge=1, le=256)
 

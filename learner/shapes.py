@@ -3,12 +3,14 @@
 The names are those of `learner.modules.QNetwork`. A noisy layer also has a `_scale` beside its weight and its bias.
 """
 
+import math
 from collections.abc import Mapping
 
 import numpy as np
 
 from flappy_core.policy.layers import ACTIVATIONS, Layer, LayerStack
 from flappy_core.task import Task
+from learner.cnn import pick_cnns
 from learner.settings import NetworkSettings
 
 Weights = dict[str, np.ndarray]
@@ -18,7 +20,7 @@ Shapes = dict[str, tuple[int, ...]]
 def convolved_count(task: Task, network: NetworkSettings) -> int:
     """The values that reach the linear layers. Each convolution halves the sides, padding odd ones."""
     if not network.convolutions:
-        return task.feature_count
+        return task.feature_count + sum(cnn.outputs - math.prod(cnn.layout) for cnn in pick_cnns(task, network.cnn))
     assert task.grid is not None
     rows, columns = (-(-side // 2 ** len(network.convolutions)) for side in task.grid)
     return network.convolutions[-1] * rows * columns
@@ -44,6 +46,10 @@ def weight_shapes(task: Task, network: NetworkSettings) -> Shapes:
     shapes: Shapes = {}
     for depth, (before, channels) in enumerate(zip((1, *network.convolutions), network.convolutions, strict=False)):
         shapes |= {f"convolutions.{depth}.weight": (channels, before, 2, 2), f"convolutions.{depth}.bias": (channels,)}
+    for number, cnn in enumerate(pick_cnns(task, network.cnn)):
+        for depth, ((channels, kernel, *_), (*_, before)) in enumerate(zip(cnn.convolutions, cnn.maps, strict=False)):
+            shapes[f"pictures.{number}.{depth}.weight"] = channels, before, kernel, kernel
+            shapes[f"pictures.{number}.{depth}.bias"] = (channels,)
     for name, (units, inputs) in linear_layers(network, convolved_count(task, network), task.actions).items():
         for suffix in ("", "_scale") if network.noise else ("",):
             shapes |= {f"{name}.weight{suffix}": (units, inputs), f"{name}.bias{suffix}": (units,)}

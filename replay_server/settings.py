@@ -5,6 +5,9 @@ from flappy_core.section import Section, Whole, setting
 
 class ReplaySettings(Section):
     capacity: Whole = setting(1_000_000, "Transitions kept, over all shards.", ge=1, le=10**12)
+    gigabytes: float | None = setting(
+        None, "Pictures: the most that they take, compressed; the oldest go first. None follows the capacity.", gt=0
+    )
     warmup: Whole = setting(20_000, "Transitions stored before learning starts.", ge=1, le=10**12)
     prioritized: bool = setting(True, "Sample by priority rather than uniformly.")
     alpha: float = setting(0.9, "Exponent of the priorities.", ge=0, le=1)

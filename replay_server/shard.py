@@ -8,7 +8,7 @@ from flappy_core.roles import ShardRole
 from flappy_core.spec import ObservationSpec
 from flappy_core.transitions import transition_dtype
 from replay_server.priority_tree import PriorityTree
-from replay_server.storage import Ring
+from replay_server.storage import CompressedRing, Ring
 
 _LEAST_SHARE = 1e-4  # of a message's mean priority, so that a transition with no error can still be drawn
 
@@ -24,26 +24,27 @@ class Shard(ShardRole):
         incarnation: int,
         seed: np.random.SeedSequence,
         mask_size: int = 0,
+        most_bytes: float | None = None,
     ):
-        """With `alpha` 0 sampling is uniform, and no tree is kept."""
-        self._alpha, self._incarnation, self._row_bytes = alpha, incarnation, transition_dtype(spec, mask_size).itemsize
+        """With `alpha` 0 sampling is uniform, and no tree is kept. With `most_bytes` transitions come compressed."""
+        self._alpha, self._incarnation, row_bytes = alpha, incarnation, transition_dtype(spec, mask_size).itemsize
         self._rng = np.random.default_rng(seed)
-        self._ring = Ring(capacity, self._row_bytes)
+        self._ring = Ring(capacity, row_bytes) if most_bytes is None else CompressedRing(capacity, most_bytes)
         self._tree = PriorityTree(capacity) if alpha else None
 
     def report(self) -> ShardReport:
-        return ShardReport(
-            self._ring.size, self._tree.total if self._tree else float(self._ring.size), self._ring.inserted
-        )
+        ring = self._ring
+        return ShardReport(ring.size, self._tree.total if self._tree else float(ring.size), ring.inserted, ring.bytes)
 
     def insert(self, message: bytes) -> ShardReport:
         transitions = Transitions.unpack(message)
         return self._append(transitions.rows, self._masses(transitions.priorities))
 
     def _append(self, rows: np.ndarray, masses: np.ndarray) -> ShardReport:
-        slots = self._ring.append(rows)
+        slots, dropped = self._ring.append(rows), self._ring.trim()
         if self._tree:
             self._tree.set(slots, masses[len(masses) - len(slots) :])
+            self._tree.set(dropped, np.zeros(len(dropped)))
         return self.report()
 
     def _masses(self, priorities: np.ndarray) -> np.ndarray:
@@ -80,9 +81,12 @@ class Shard(ShardRole):
         return report, sample.pack()
 
     def export(self, first: int, last: int) -> bytes:
-        slots = np.arange(max(first, self._ring.oldest), min(last, self._ring.inserted)) % self._ring.capacity
-        masses = self._tree.leaves[slots].astype(np.float32) if self._tree else np.ones(len(slots), np.float32)
-        return pack({"rows": self._ring.take(slots), "masses": masses})
+        first = max(first, self._ring.oldest)
+        slots = np.arange(first, min(last, self._ring.inserted)) % self._ring.capacity
+        return pack({"rows": self._ring.take(slots), "masses": self._stored_masses(slots), "first": first})
+
+    def _stored_masses(self, slots: np.ndarray) -> np.ndarray:
+        return self._tree.leaves[slots].astype(np.float32) if self._tree else np.ones(len(slots), np.float32)
 
     def restore(self, part: bytes) -> ShardReport:
         fields = unpack(part)
@@ -91,13 +95,12 @@ class Shard(ShardRole):
         return self._append(fields["rows"], fields["masses"])
 
     def get_state(self) -> tuple[ShardReport, bytes]:
-        state = {"oldest": self._ring.oldest, "incarnation": self._incarnation, "rng": self._rng.bit_generator.state}
-        return self.report(), pack(state)
+        ring = self._ring
+        state = {"oldest": ring.oldest, "incarnation": self._incarnation, "rng": self._rng.bit_generator.state}
+        masses = self._stored_masses(np.arange(ring.oldest, ring.inserted) % ring.capacity)
+        return self.report(), pack(state | {"masses": masses})
 
     def set_state(self, data: bytes) -> None:
         state = unpack(data)
-        self._ring, self._incarnation = (
-            Ring(self._ring.capacity, self._row_bytes, state["oldest"]),
-            state["incarnation"],
-        )
+        self._ring.inserted, self._incarnation = state["oldest"], state["incarnation"]
         self._rng.bit_generator.state = state["rng"]

@@ -8,11 +8,11 @@ import pytest
 
 from distributed.options.flags import show
 from distributed.options.resolve import fields, with_defaults
-from tests.support import FLAPPY, ROOT, run, starts_ray
+from tests.flappy_games.gym.toys import Noise
+from tests.support import FLAPPY, ROOT, a_game, run, starts_ray
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 RELEASED = ROOT / "tests/data/released-docs"
-SETTINGS_PAGE = ROOT / "docs/settings.md"
 MARK = "<!-- `python -m tests.test_docs` writes the rest of this page. -->\n"
 
 
@@ -69,8 +69,28 @@ def settings_tables():
     return "\n".join(lines) + "\n"
 
 
-def test_the_settings_page_is_current():
-    assert SETTINGS_PAGE.read_text().partition(MARK)[2] == settings_tables()
+def picture_defaults():
+    games = {
+        "Flappy Bird": with_defaults({"view": "pixels"}),
+        "On PLE": with_defaults({"view": "pixels", "engine": "ple"}),
+        "Your own": with_defaults({"env": "any"}, a_game(env=Noise).defaults_once_tried()),
+        "MinAtar": with_defaults({"env": "MinAtar/"}),
+        "Atari": with_defaults({"env": "ALE/"}),
+    }
+    lines = ["", f"| Setting | {' | '.join(games)} |", "|---" * (len(games) + 1) + "|"]
+    for name, field in fields().items():
+        values = [each.get(name, field.default) for each in games.values()]
+        if name not in ("env", "engine", "view", "until") and any(value != field.default for value in values):
+            lines.append(f"| `{name}` | {' | '.join(map(show, values))} |")
+    return "\n".join(lines) + "\n"
+
+
+WRITTEN = {ROOT / "docs/settings.md": settings_tables, ROOT / "docs/pixels.md": picture_defaults}
+
+
+@pytest.mark.parametrize("page", WRITTEN, ids=lambda page: page.name)
+def test_the_tables_of_defaults_are_current(page):
+    assert page.read_text().partition(MARK)[2] == WRITTEN[page]()
 
 
 def test_every_metric_is_explained(proved_run):
@@ -79,4 +99,5 @@ def test_every_metric_is_explained(proved_run):
 
 
 if __name__ == "__main__":
-    SETTINGS_PAGE.write_text(SETTINGS_PAGE.read_text().partition(MARK)[0] + MARK + settings_tables())
+    for page, tables in WRITTEN.items():
+        page.write_text(page.read_text().partition(MARK)[0] + MARK + tables())

@@ -52,8 +52,9 @@ class Coordinator:
         )
         saved = plan.checkpoint.state if plan.checkpoint else {}
         self._snapshots = LearnerSnapshots(supervisor, saved.get("learner"))
-        row_bytes = plan.task.record.itemsize
-        self._saver = Saver(settings, supervisor, self._snapshots, plan.folder.checkpoints, row_bytes, self._get_state)
+        self._saver = Saver(
+            settings, supervisor, self._snapshots, plan.folder.checkpoints, self._get_state, display.say
+        )
         self._restorer = plan.checkpoint and Restorer(plan.checkpoint, settings, supervisor, pipeline.shards)
         if self._restorer:
             pipeline.set_state(saved["pipeline"], self._restorer.exact)
@@ -63,7 +64,7 @@ class Coordinator:
         self._last_row = self._last_summary = time.monotonic()
         self._rates: Row = {}
         self._just_learned = False
-        self._training = self._tested = False
+        self._training = self._tested = self._said_full = False
         self._standing_counters: Row = {}
 
     def run(self) -> None:
@@ -260,7 +261,13 @@ class Coordinator:
         self._last_row = now
         fill = {str(index): share for index, share in enumerate(self._pipeline.shards.fill)}
         row = self._counters() | self._rates | {"shard_fill": fill, "restarts": self._supervisor.restarts.total()}
-        self._record({"kind": "progress"} | row)
+        self._record({"kind": "progress"} | row | {"replay_bytes": self._pipeline.shards.bytes})
+        if self._pipeline.shards.are_out_of_bytes and not self._said_full:
+            self._said_full = True
+            self._display.say(
+                f"The replay is full at {self._pipeline.shards.stored:,} transitions, which take its "
+                f"{settings.replay.gigabytes:g} GB. Raise replay.gigabytes to keep more."
+            )
         self._refresh_summary()
         status = self._summary.snapshot() | row
         self._supervisor.runtime.publish(status)

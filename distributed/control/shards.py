@@ -1,5 +1,6 @@
 """The coordinator's view of the replay shards: what each holds, and where the next transitions go."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -28,6 +29,16 @@ class Shards:
     @property
     def stored(self) -> int:
         return sum(view.report.size for view in self._views)
+
+    @property
+    def bytes(self) -> int:
+        return sum(view.report.bytes for view in self._views)
+
+    @property
+    def are_out_of_bytes(self) -> bool:
+        """Whether `replay.gigabytes` holds them below the capacity."""
+        replay = self._settings.replay
+        return self.bytes > 0.99e9 * (replay.gigabytes or math.inf) and self.stored < 0.99 * replay.capacity
 
     @property
     def open(self) -> list[int]:
@@ -78,7 +89,7 @@ class Shards:
     def send_priorities(self, index: int, priorities: Payload) -> None:
         self._views[index].priorities.append(priorities)
 
-    def restore(self, index: int, part: bytes, then: Callable[[], None]) -> None:
+    def restore(self, index: int, part: Payload, then: Callable[[], None]) -> None:
         def restored(report: ShardReport) -> None:
             self._views[index].report = report
             then()

@@ -13,7 +13,7 @@ from flappy_core.task import Task
 from flappy_games.catalog import BUILT_IN, stored_game
 from learner.shapes import Weights, from_stack
 
-_OF_THE_FEATURES = ("view", "bars_view", "field_of_view", "frame_stack")
+_OF_THE_FEATURES = ("view", "bars_view", "field_of_view", "frame_stack", "picture_size")
 
 
 def source_path(given: Any) -> str:

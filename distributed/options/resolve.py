@@ -16,6 +16,12 @@ from flappy_games.catalog import make_game
 from flappy_games.settings import GameSettings
 
 S = TypeVar("S", bound=Section)
+# In place of a game's defaults for its pictures.
+_OWN_ENCODER: Values = {"network.cnn": "none", "network.layer_norm": False, "picture_size": None}
+_BY_CNN: dict[str, Values] = {
+    "nature": {"network.layers": (512,), "network.layer_norm": False, "picture_size": 84},
+    "none": {"network.layer_norm": False},
+}
 
 
 def fields(model: type[Section] = Settings) -> dict[str, FieldInfo]:
@@ -59,8 +65,9 @@ def flatten(nested: Mapping[str, Any]) -> Values:
     return flat
 
 
-def resolve(given: Mapping[str, Any]) -> Settings:
-    values = with_defaults(flatten(given))
+def resolve(given: Mapping[str, Any], found: Values | None = None) -> Settings:
+    """`found` are the game's `defaults_once_tried`."""
+    values = with_defaults(flatten(given), found)
     settings = build(Settings, values)
     # A categorical head can be checked, but its rounding bound is too loose to wait for.
     if "until" not in values and (settings.why_unprovable() or settings.network.atoms > 1):
@@ -68,22 +75,30 @@ def resolve(given: Mapping[str, Any]) -> Settings:
     return settings
 
 
-def with_defaults(given: Values) -> Values:
+def with_defaults(given: Values, found: Values | None = None) -> Values:
     """The game's defaults, then those of the policy to start from, then the recipe, then what the user gave."""
-    given = _with_nones(given, fields())
+    given = with_aliases(_with_nones(given, fields()))
     chosen = RECIPES.get(str(given.get("recipe")), {}) | given
     if chosen.get("init_from") is not None:
         chosen = overlaid(inherited_settings(read_source(chosen["init_from"]), chosen.get("env")), chosen)
     outline = build(_Outline, {name: chosen[name] for name in fields(_Outline) if name in chosen})
     game = make_game(outline)
-    values = game.defaults(outline.serial, outline.until) | (
-        game.fine_tuning_defaults() if chosen.get("init_from") else {}
-    )
+    values = game.defaults(outline.serial, outline.until) | (found or {})
+    values |= game.fine_tuning_defaults() if chosen.get("init_from") else {}
+    if "network.cnn" in values:
+        other = _OWN_ENCODER if chosen.get("encoder") else _BY_CNN.get(str(chosen.get("network.cnn")), {})
+        values |= {name: value for name, value in other.items() if name in values}
+        values |= {"replay.gigabytes": None} if "replay.capacity" in chosen else {}
     values |= game.categorical_defaults() if str(chosen.get("network.atoms", 1)) != "1" else {}
     values |= ({"network.layers": ()} if chosen.get("encoder") else {}) | chosen  # the heads go right on an encoder
     if "until" not in given and values.get("target_score") is not None:
         values["until"] = "score"
     return values
+
+
+def with_aliases(given: Values) -> Values:
+    """People look for Nature's network among the encoders."""
+    return given | {"encoder": None, "network.cnn": "nature"} if given.get("encoder") == "nature" else given
 
 
 def overlaid(stored: Values, given: Values) -> Values:

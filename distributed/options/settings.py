@@ -57,11 +57,13 @@ class Settings(GameSettings):
     """Build one with `distributed.options.resolve.resolve`, which also applies each game's defaults and the recipe."""
 
     recipe: Literal["bailey", "ben-salem", "rainbow"] | None = setting(None, "Start from a published set-up.")
-    encoder: Reference | None = setting(None, "Your own network: called with the observation space, it gives a module.")
+    encoder: Reference | None = setting(
+        None, "nature, or your own: called with the observation space, it gives a module."
+    )
     loss: Reference | None = setting(None, "Your own loss: from a batch and both networks to losses and priorities.")
     init_from: str | None = setting(None, "Start from the weights of this run folder or policy file.", min_length=1)
     actors: Whole | None = setting(
-        None, "Actors: 8, or 4 for a Gymnasium environment; on a cluster, one for each free CPU.", ge=1, le=4096
+        None, "Actors: 8, or 4 for pixels or Gymnasium; on a cluster, one for each free CPU.", ge=1, le=4096
     )
     shards: Whole = setting(2, "Replay shards.", ge=1, le=256)
     seed: Whole | None = setting(None, "Seed of every random stream; drawn at random if not given.", ge=0, lt=2**63)
@@ -132,6 +134,11 @@ class Settings(GameSettings):
             "network.convolutions and encoder both come before the layers. Leave one of them out.": bool(
                 network.convolutions and self.encoder
             ),
+            "network.cnn and encoder both come before the layers. Leave one of them out.": bool(
+                network.cnn != "none" and self.encoder
+            ),
+            "picture_size cannot go with an encoder, which gets the environment's own shapes. Leave it out, or use "
+            "a wrapper.": bool(self.picture_size and self.encoder),
             f"target_score applies to until score, and until is {self.until}. Leave one of them out.": self.target_score
             is not None
             and until not in ("score", None),
@@ -145,7 +152,7 @@ class Settings(GameSettings):
             f"({exploration.start:g}).": exploration.schedule != "ladder" and exploration.end > exploration.start,
             f"env_copies ({self.env_copies}) leaves {self.actors_copies} for the actors, and there are {self.actors}. "
             "Use fewer actors.": (self.actors or 0) > self.actors_copies,
-            "actor.centring_bonus needs env flappy.": self.actor.centring_bonus > 0
+            "actor.centring_bonus needs env flappy, in a view other than pixels.": self.actor.centring_bonus > 0
             and not make_game(self).has_potential,
         }
         for message, found in contradictions.items():

@@ -9,7 +9,7 @@ from distributed.control.shards import Shards
 from distributed.control.supervisor import Supervisor
 from distributed.experiment import Experiment, assemble
 from distributed.options.recipes import Values
-from distributed.options.resolve import build, flatten, overlaid
+from distributed.options.resolve import build, flatten, overlaid, with_aliases
 from distributed.options.settings import Settings
 from distributed.recovery.migration import is_format_1, observed_by, stored_settings, upgraded
 from distributed.runtimes.roles import actor_name, shard_name
@@ -21,7 +21,7 @@ from flappy_core.user_code import UserCode
 from flappy_games.catalog import make_game
 from flappy_games.settings import GameSettings
 from learner.shapes import misfit
-from replay_server.sampling import deal
+from replay_server.sampling import deal, up_to_date
 
 _FIXED = {
     "the network and the replay were made for the run's game": tuple(GameSettings.model_fields.keys() - {"env_copies"}),
@@ -29,6 +29,7 @@ _FIXED = {
     "the stored transitions and priorities were made with it": (
         "actor.discount",
         "actor.reward_scale",
+        "actor.clip_rewards",
         "actor.survival_bonus",
         "actor.centring_bonus",
         "replay.prioritized",
@@ -40,7 +41,9 @@ _FIXED = {
 
 def resumed_settings(latest: dict[str, Any], given: Values) -> Settings:
     saved = flatten(stored_settings(latest).model_dump())
-    values = overlaid(saved | {"address": None, "run_dir": None}, given)
+    values = overlaid(saved | {"address": None, "run_dir": None}, given := with_aliases(given))
+    if "replay.gigabytes" not in given and str(values["replay.capacity"]) != str(saved["replay.capacity"]):
+        values["replay.gigabytes"] = None
     if "until" in given and "target_score" not in given:
         values["target_score"] = saved["target_score"] if given["until"] == "score" else None
     elif given.get("target_score") is not None:
@@ -103,6 +106,7 @@ class Restorer:
         self._same_shards = _replay_layout(saved) == _replay_layout(settings)
         self.exact = is_exact(saved, settings)
         self._states = dict(checkpoint.state["roles"])
+        self._shard_states = {name: unpack(state) for name, state in self._states.items() if "replay" in name}
         self._parts = deque(checkpoint.parts)
         self._calls = 0
 
@@ -112,7 +116,7 @@ class Restorer:
             self._send_states()
         if self._parts and not self._calls:
             shard, part = self._parts.popleft()
-            data = self._checkpoint.read_part(shard, part)
+            data = up_to_date(self._checkpoint.read_part(shard, part), self._shard_states.get(shard_name(shard), {}))
             shares = {shard: data} if self._same_shards else dict(enumerate(deal(data, self._settings.shards)))
             for index, share in shares.items():
                 self._calls += 1

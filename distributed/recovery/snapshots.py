@@ -9,7 +9,8 @@ from distributed.runtimes.roles import LEARNER
 from distributed.runtimes.runtime import PayloadLostError
 from flappy_core.roles import LearnerRole, Payload
 
-_SECONDS = 1.0
+_SECONDS, _LONGEST_SECONDS = 1.0, 10.0
+_BYTES_A_SECOND = 2e6  # so that copying a large network takes little of its learner's time
 
 
 class LearnerSnapshots:
@@ -33,5 +34,5 @@ class LearnerSnapshots:
                 self.latest = self._supervisor.runtime.fetch(state)
             then()
 
-        self._due = time.monotonic() + _SECONDS
+        self._due = time.monotonic() + min(max(len(self.latest or b"") / _BYTES_A_SECOND, _SECONDS), _LONGEST_SECONDS)
         self._supervisor.call(LEARNER, LearnerRole.get_state).then(done, then)

@@ -1,5 +1,6 @@
 """Builds each role in the process where it will live, importing only what that role needs."""
 
+import math
 from dataclasses import dataclass
 from typing import Any, Generic, Literal, TypeVar
 
@@ -74,17 +75,19 @@ class Role:
 
                 assert self.game is not None
                 sizes = Sizes.fit(settings)
-                place = {"index": self.index, "actors": settings.actors or 1, "games": sizes.games}
+                place: dict[str, Any] = {"index": self.index, "actors": settings.actors or 1, "games": sizes.games}
                 place["first_index"] = (settings.evaluator_copies + self.index * sizes.games) * (
                     settings.env_copies != 1
                 )
+                place["compressed"] = bool(self.task.pictures)
                 return Actor(self.game, settings.actor, settings.exploration, steps=sizes.steps, seed=seed, **place)
             case "replay":
                 from replay_server.shard import Shard
 
                 capacity = replay.shard_capacity(self.index, settings.shards)
                 alpha = replay.alpha if replay.prioritized else 0.0
-                return Shard(capacity, self.task.spec, alpha, self.incarnation, seed, self.task.mask_size)
+                most_bytes = (replay.gigabytes or math.inf) * 1e9 / settings.shards if self.task.pictures else None
+                return Shard(capacity, self.task.spec, alpha, self.incarnation, seed, self.task.mask_size, most_bytes)
             case "learner":
                 from learner.learner import Learner
 

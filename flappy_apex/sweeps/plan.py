@@ -11,7 +11,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from distributed.experiment import make_experiment
+from distributed.experiment import make_experiment, try_game
 from distributed.monitoring.display import figure
 from distributed.options.recipes import Values
 from distributed.options.resolve import fields, resolve
@@ -97,8 +97,10 @@ def _check_points(base: Values, points: list[Values], named: list[Values]) -> fr
         # Trying the same environment and the same network again would take seconds.
         tried = repr([getattr(settings, name) for name in (*GameSettings.model_fields, *_OF_THE_NETWORK)])
         if tried not in tasks:
-            tasks[tried] = make_experiment(settings, code).task
-        check_memory(settings, tasks[tried])
+            settings, game = try_game(base | point, settings, code)
+            tasks[tried] = make_experiment(settings, code, game=game).task, game.defaults_once_tried()
+        task, found = tasks[tried]
+        check_memory(resolve(base | point, found).model_copy(update={"serial": True}), task)
     return frozenset(modules)
 
 

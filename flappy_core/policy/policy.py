@@ -11,6 +11,7 @@ import numpy as np
 from flappy_core.codec import pack, unpack
 from flappy_core.errors import InputError
 from flappy_core.masks import MaskSource, best_action, mask_columns, read_masks
+from flappy_core.pictures import can_shrink_to
 from flappy_core.policy import format_1
 from flappy_core.policy.features import Features
 from flappy_core.policy.graph import Graph
@@ -47,6 +48,8 @@ class Policy:
     """For `MultiDiscrete` actions, the combination that each action stands for."""
     masked: MaskSource | None = None
     """Where its game said which actions were legal, if it did."""
+    raw_spec: ObservationSpec | None = None
+    """What it is called on, where it first shrinks pictures to fit `spec`."""
 
     @classmethod
     def of_layers(cls, layers: Sequence[Layer], **fields: Any) -> Self:
@@ -90,7 +93,11 @@ class Policy:
             if missing := [name for name in self.names if name not in observation]:
                 raise InputError(f"the observation lacks {', '.join(missing)}")
             observation = np.transpose([observation[name] for name in self.names])
-        observations, one = self.spec.read(observation)
+        observations, one = (self.raw_spec or self.spec).read(observation)
+        if self.raw_spec:
+            from flappy_core.resizing import resize
+
+            observations = resize(self.raw_spec, self.spec, observations)
         if self.features and (unknown := self.features.unknown_value(self.spec, observations)):
             raise InputError(unknown)
         return observations, one
@@ -126,8 +133,6 @@ class Policy:
             return lambda batch: network([features(spec, batch)])
         assert features is not None
         forward = compile_layers(self.layers)
-        if not features.encodings and spec == ObservationSpec.vector(spec.size):
-            return lambda batch: forward(np.ascontiguousarray(batch, np.float32))
         return lambda batch: forward(features.encode(spec, batch))
 
     def __getstate__(self) -> dict[str, Any]:
@@ -161,7 +166,7 @@ class Policy:
     def pack(self) -> bytes:
         features = self.features and self.features.to_fields()
         parts = {"spec": self.spec.to_fields(), "features": features, "network": self.network.to_fields()}
-        return pack(self.__getstate__() | parts)
+        return pack(self.__getstate__() | parts | {"raw_spec": self.raw_spec and self.raw_spec.to_fields()})
 
     @classmethod
     def unpack(cls, data: bytes) -> Self:
@@ -175,6 +180,7 @@ class Policy:
                 "features": None if features is None else Features.from_fields(features),
                 "network": Graph(**network) if "model" in network else LayerStack.from_fields(network),
                 "names": tuple(fields["names"]),
+                "raw_spec": ObservationSpec.from_fields(raw) if (raw := fields.get("raw_spec")) else None,
             }
             policy = cls(**fields | parts)
             well_formed = policy._has_a_well_formed_network() and policy._is_well_formed()
@@ -207,6 +213,7 @@ class Policy:
             and isinstance(self.first_action, int)
             and abs(self.first_action) < 2**62
             and (self.choices is None or (self.choices.ndim > 1 and len(self.choices) == self.actions))
+            and (self.raw_spec is None or can_shrink_to(self.raw_spec, self.spec))
             and self.masked in (None, "info", "method", *["observation"] * bool(mask_columns(self.spec)))
         )
 

@@ -1,5 +1,6 @@
 """Checkpoints on disk: numbered folders of checksummed files, which appear whole or not at all."""
 
+import os
 import shutil
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -42,17 +43,35 @@ class CheckpointWriter:
         CHECKPOINT_FORMAT.write(_part_file(self._draft, shard, part), data)
         self._parts.append((shard, part))
 
-    def commit(self, state: dict[str, Any]) -> None:
+    def take_over_part(self, shard: int, part: int, checkpoint: Path, number: int) -> bool:
+        """Link to a part of the checkpoint that this one replaces, if that can be done.
+
+        No other will do: the checkpoints that are kept share no file, so that damage to one leaves the rest.
+        """
+        if checkpoint not in self._replaced(numbered(self._folder)):
+            return False
+        try:
+            os.link(_part_file(checkpoint, shard, number), _part_file(self._draft, shard, part))
+        except OSError:
+            return False
+        self._parts.append((shard, part))
+        return True
+
+    def _replaced(self, earlier: list[Path]) -> list[Path]:
+        return earlier[: max(len(earlier) + 1 - self._keep, 0)]
+
+    def commit(self, state: dict[str, Any]) -> Path:
         parts = sorted(self._parts, key=lambda key: key[::-1])
         CHECKPOINT_FORMAT.write(self._draft / STATE_FILE, pack({"state": state, "parts": parts}))
         earlier = numbered(self._folder)
         last = max([0, *(int(path.name) for path in earlier), *damaged_numbers(self._folder)])
         sync(self._draft)
-        self._draft.rename(self._folder / f"{last + 1:06d}")
+        path = self._draft.rename(self._folder / f"{last + 1:06d}")
         sync(self._folder)
-        for old in earlier[: max(len(earlier) + 1 - self._keep, 0)]:
+        for old in self._replaced(earlier):
             old.rename(self._draft)  # so that a kill cannot leave half a checkpoint under its own name
             self.discard()
+        return path
 
     def discard(self) -> None:
         shutil.rmtree(self._draft, ignore_errors=True)

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     import pygame
     from gymnasium import Space
 
+    from flappy_games.flappy.engine import FlappyEngine
     from flappy_games.flappy.proof.check import Proof
     from flappy_games.rendering import Colour
 
@@ -49,7 +50,6 @@ _FINE_TUNING = {
 class Flappy(Game):
     kind = "flappy"
     own_settings = ("engine", "width", "height", "pipe_gap", "view", "widths", "heights", "pipe_gaps", "level_step")
-    has_potential = True
     action_names = ("glide", "flap")
 
     @property
@@ -65,6 +65,10 @@ class Flappy(Game):
     @property
     def _random_levels(self) -> bool:
         return bool(self.settings.widths or self.settings.heights or self.settings.pipe_gaps)
+
+    @property
+    def has_potential(self) -> bool:
+        return True
 
     def __str__(self) -> str:
         return f"flappy at {self.level}"
@@ -118,6 +122,9 @@ class Flappy(Game):
             from flappy_games.flappy.ple_engine import PleEngine
 
             return PleEngine(self.level, games, seed)
+        return self._fast_engine(games, seed, training)
+
+    def _fast_engine(self, games: int, seed: np.random.SeedSequence, training: bool) -> "FlappyEngine":
         from flappy_games.flappy.engine import FlappyEngine
 
         ease = self.settings.first_ease(training)
@@ -141,7 +148,7 @@ class Flappy(Game):
 
     def precompile(self) -> None:
         super().precompile()
-        engine = self.for_evaluation()._engine(1, np.random.SeedSequence(0), training=False)
+        engine = self._fast_engine(1, np.random.SeedSequence(0), training=False)
         engine.start(np.ones(1, np.bool_), engine.scene(0)[None])
 
     def potential(self, observations: np.ndarray) -> np.ndarray:

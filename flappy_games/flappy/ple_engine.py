@@ -28,18 +28,21 @@ class _Gaps(np.random.RandomState):
 
 
 class PleEngine(FlappyStarts):
-    def __init__(self, level: Level, games: int, seed: np.random.SeedSequence) -> None:
+    def __init__(self, level: Level, games: int, seed: np.random.SeedSequence, screens: bool = False) -> None:
         require_ple()
         os.environ.update(SDL_VIDEODRIVER="dummy", SDL_AUDIODRIVER="dummy", SDL_NO_SIGNAL_HANDLERS="1")
         streams = new_streams(games, seed)
         self._gaps = [_Gaps(level, streams[game : game + 1]) for game in range(games)]
         with silence():  # both print when imported, and libpng warns about each of PLE's images
+            import pygame
             from ple import PLE
             from ple.games.flappybird import FlappyBird
 
             self._ples = [PLE(FlappyBird(*level), rng=gaps) for gaps in self._gaps]
         for ple in self._ples:
-            ple.game.screen.set_clip(0, 0, 0, 0)  # nobody looks at the pixels, and drawing is most of a step
+            # All games would share the display. And drawing is most of a step, so it is done only for `screens`.
+            size = (level.width, round(rules.ground_y(level.floats))) if screens else (0, 0)
+            ple.game.screen = pygame.Surface(size, 0, 32, (0xFF0000, 0xFF00, 0xFF, 0))
         streams[:] = new_streams(games, seed)  # PLE draws, and throws away, gaps of its own while it is built
         self._keys = self._ples[0].getActionSet()[::-1]  # PLE ignores anything but its own key codes
         self.observations = np.empty((games, len(OBSERVATION_NAMES)), np.float32)
@@ -72,6 +75,15 @@ class PleEngine(FlappyStarts):
         self._gaps[game].script = list(script)
         self._ples[game].reset_game()
         self._observe(game)
+        world = self._ples[game].game  # PLE would leave the last episode on its screen until the next step
+        world.backdrop.draw_background(world.screen)
+        world.pipe_group.draw(world.screen)
+        world.player.draw(world.screen)
+
+    def screen(self, game: int) -> np.ndarray:
+        """What lies above the ground, as (height, width, 4): blue, green, red and a spare byte."""
+        screen = self._ples[game].game.screen
+        return np.frombuffer(screen.get_buffer(), np.uint8).reshape(screen.get_height(), -1, 4)
 
     def place(self, games: np.ndarray, states: np.ndarray) -> None:
         for game, state in zip(np.flatnonzero(games).tolist(), states.tolist(), strict=True):

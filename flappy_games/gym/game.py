@@ -9,22 +9,24 @@ from flappy_core.errors import FlappyError, InputError
 from flappy_core.task import Task
 from flappy_core.user_code import env_error
 from flappy_games.engine import Engine
-from flappy_games.game import Game, Pace, Scoring
+from flappy_games.game import PICTURE_DEFAULTS, Game, Pace, Scoring
+from flappy_games.shrinking import Shrunk, shrunk_task
 
 if TYPE_CHECKING:
     import pygame
-    from gymnasium import Space
+    from gymnasium import Env, Space
 
     from flappy_games.gym.probe import Findings
     from flappy_games.gym.source import Source
     from flappy_games.rendering import Colour
 
+_LEAST_HEIGHT = 250
 _ENDLESS_STEPS = 10_000  # where an evaluation stops an environment that has no time limit
 
 
 class Gym(Game):
     kind = "gymnasium"
-    own_settings = ("env_kwargs", "wrappers", "env_copies")
+    own_settings = ("env_kwargs", "wrappers", "env_copies", "picture_size")
     actors = 4  # each takes a second to start, which counts for an environment that is learned in a few
     must_be_closed = True
     quick_episodes = False  # an untrained policy may wander for longer than all of training takes
@@ -68,6 +70,18 @@ class Gym(Game):
             "learner.scale_returns": True,
             "evaluation.every": 128,
             "evaluation.share": 0.2,
+        }
+
+    def defaults_once_tried(self) -> dict[str, Any]:
+        if not self._findings.task.pictures:
+            return {}
+        return PICTURE_DEFAULTS | {
+            "picture_size": 48,
+            "actor.games": 16,
+            "actor.n_step": 5,
+            "flow.samples_per_insert": 8,
+            "learner.batch_size": 128,
+            "learner.decay_updates": 30_000,
         }
 
     def categorical_defaults(self) -> dict[str, Any]:
@@ -118,15 +132,19 @@ class Gym(Game):
         return self._findings.native and not (self.settings.env_copies or drawn)
 
     def _task(self) -> Task:
-        return self._findings.task
+        return shrunk_task(self._findings.task, self.settings.picture_size)
 
     def _observation_space(self) -> "Space":
         return self._findings.space
 
     def examples(self) -> np.ndarray:
-        spec, frames = self._task().spec, self.settings.frame_stack
-        columns = [np.stack([column] * frames, axis=1) for column in spec.split(self._findings.examples)]
-        return (spec.stacked(frames) if frames > 1 else spec).join(columns)
+        task, frames, examples = self._task(), self.settings.frame_stack, self._findings.examples
+        if task.raw_spec:
+            from flappy_core.resizing import resize
+
+            examples = resize(task.raw_spec, task.spec, examples)
+        columns = [np.stack([column] * frames, axis=1) for column in task.spec.split(examples)]
+        return (task.spec.stacked(frames) if frames > 1 else task.spec).join(columns)
 
     def _engine(self, games: int, seed: np.random.SeedSequence, training: bool = False) -> Engine:
         from flappy_games.gym.native import NativeEngine
@@ -134,7 +152,7 @@ class Gym(Game):
 
         if self.steps_together:
             reader = Reader(str(self), self._findings.space, games)
-            return NativeEngine(partial(self._source.make_native, games), self._task(), reader, seed)
+            return self._shrunk(NativeEngine(partial(self._source.make_native, games), self._task(), reader, seed))
         engine = self._copies(games, seed, first_index=0)
         for game in range(games):
             engine.wake(game)
@@ -148,14 +166,24 @@ class Gym(Game):
         from flappy_games.gym.reading import Reader
 
         found, reader = self._findings, Reader(str(self), self._findings.space, games)
-        return CopiesEngine(
+        engine = CopiesEngine(
             self._source, found.task, reader, seed, first_index=first_index, seeds_every_reset=found.reseeds
         )
+        return self._shrunk(engine)
+
+    def _shrunk(self, engine: Engine) -> Engine:
+        return Shrunk(engine, task.spec) if (task := self._task()).raw_spec else engine
+
+    def environment(self) -> "Env":
+        """One copy, as a user's own loop takes it."""
+        from flappy_games.gym.spaces import with_stacked_frames
+
+        return with_stacked_frames(self._source.make(0), self._findings.space, self.settings.frame_stack)
 
     def render(self, scene: np.ndarray, colour: "Colour") -> "pygame.Surface":
-        from flappy_games.rendering import pygame
+        from flappy_games.rendering import enlarged
 
-        return pygame.surfarray.make_surface(scene.swapaxes(0, 1))
+        return enlarged(scene * 255 if scene.dtype.kind == "f" and scene.max() <= 1 else scene, _LEAST_HEIGHT)
 
     def for_watching(self) -> Self:
         if not self.can_be_watched:

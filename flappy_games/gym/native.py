@@ -71,12 +71,13 @@ class NativeEngine(Engine):
         idle, self._ended = self._ended if self._mode is AutoresetMode.NEXT_STEP else None, terminated | truncated
         if same_step:
             self._after_reset = self.observations.copy()
+        life_lost = info.pop("life_lost", None)
         for game in np.flatnonzero(self._ended).tolist() if info else ():
             add_numbers(self._info, _info_of(info.get("final_info", {}) if same_step else info, game))
             if same_step:
                 self._reader.write(game, info["final_obs"][game])
                 self._reader.check()
-        return Step(self._reader.rewards(rewards), terminated, truncated, idle)
+        return Step(self._reader.rewards(rewards), terminated, truncated, idle, life_lost)
 
     def reset(self, games: np.ndarray) -> None:
         """An environment that resets itself cannot be made to; an episode cut short here then simply goes on."""

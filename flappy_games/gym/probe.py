@@ -4,7 +4,7 @@ import random
 import re
 import time
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, get_args
 
 import gymnasium
@@ -19,7 +19,7 @@ from flappy_games.game import Pace
 from flappy_games.gym.copies import find_mask, reset
 from flappy_games.gym.reading import Reader
 from flappy_games.gym.source import Source, layers
-from flappy_games.gym.spaces import actions_of, encodings_of, readable
+from flappy_games.gym.spaces import actions_of, encodings_of, pictures_of, readable
 
 _STEPS, _SECONDS = 16, 0.2
 _LIMIT_NAMES = ("_max_episode_steps", "max_episode_steps", "max_steps", "horizon", "time_limit")
@@ -84,7 +84,7 @@ def probe(name: str, source: Source, use_masks: bool) -> Findings:
         _refuse_one_instance(source, env)
     task = Task(reader.spec, Features(encodings_of(space)), count, first, choices=choices, masked=masked)
     return Findings(
-        task,
+        replace(task, pictures=pictures_of(space)),
         space,
         np.resize(reader.observations[:seen], reader.observations.shape),
         Pace(float(np.mean(seconds)), start),

@@ -2,6 +2,7 @@
 
 import inspect
 import pickle
+import re
 import warnings
 from collections.abc import Callable
 from contextlib import suppress
@@ -22,7 +23,12 @@ from flappy_games.gym.native import OneOfVector
 from flappy_games.settings import GameSettings
 
 INDEX_KEYWORD = "env_index"
-_REGISTERED_BY = {"ALE/": "ale_py", "MiniGrid-": "minigrid", "BabyAI-": "minigrid", "highway-": "highway_env"}
+_REGISTERED_BY = {
+    "ALE/|\\w+NoFrameskip-v": "ale_py",
+    "MinAtar/": "minatar",
+    "MiniGrid-|BabyAI-": "minigrid",
+    "highway-": "highway_env",
+}
 
 
 @dataclass(frozen=True)
@@ -119,9 +125,13 @@ class _Function:
 
 def is_known_everywhere(env: str) -> bool:
     """Gymnasium's registry does not say who made an entry, so its own source is asked."""
-    if ":" in env or env.startswith((*_REGISTERED_BY, "FlappyBird-PLE", "FlappyBars")):
+    if ":" in env or _package_of(env) or env.startswith(("FlappyBird-PLE", "FlappyBars")):
         return True
     return f'"{env if env in gymnasium.registry else env + "-v"}' in inspect.getsource(gymnasium.envs)
+
+
+def _package_of(name: str) -> str:
+    return next((package for start, package in _REGISTERED_BY.items() if re.match(start, name)), "")
 
 
 def _takes(function: Any, keyword: str) -> tuple[bool, bool]:
@@ -167,11 +177,13 @@ def _find(env: str, code: UserCode) -> EnvSpec:
         return as_function(_Function(code.load("env", env)))
     module, _, name = env.rpartition(":")
     if name not in gymnasium.registry:
-        package = next((package for start, package in _REGISTERED_BY.items() if name.startswith(start)), "")
+        package = _package_of(name)
         if package and not (module or find_spec(package)):
             raise InputError(f"env ({env}) needs its package. Run: pip install {package.replace('_', '-')}")
         with blamed_on(f"env ({env}) is not flappy, bars or a Gymnasium id"):
             imported = (module or package) and import_users_module(module or package)
+            if package == "minatar" and not any(known.startswith("MinAtar/") for known in gymnasium.registry):
+                import_users_module("minatar.gym").register_envs()
         if module and name not in gymnasium.registry and hasattr(imported, name.partition(".")[0]):
             code.permit_call(env)
             return as_function(_Function(code.load("env", env)))

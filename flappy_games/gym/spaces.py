@@ -8,14 +8,19 @@ from itertools import product
 from typing import Any
 
 import numpy as np
+from gymnasium import Env
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Space, Tuple
+from gymnasium.wrappers import FrameStackObservation, TransformObservation
 
 from flappy_core.codec import DTYPES
 from flappy_core.errors import InputError
+from flappy_core.masks import MASK_KEY
+from flappy_core.pictures import Picture
 from flappy_core.policy.features import Encoding, OneHot, Scaling
 from flappy_core.spec import Column, ObservationSpec
 
 _MOST_CATEGORIES = MOST_COMBINATIONS = 16_384
+_LEAST_SIDE, _TOO_LONG_FOR_A_TABLE = 8, 32
 
 
 def _is_a_row_of_discretes(space: Space) -> bool:
@@ -67,6 +72,26 @@ def readable(space: Any) -> Space:
         return space
     kept = [(key, readable(part)) for key, part in space.items() if not is_one_text(part)]
     return Dict(kept) if kept else space
+
+
+def pictures_of(space: Space) -> tuple[Picture, ...]:
+    """Arrays of numbers with two sides of 8 or more. Others may be channels, and before those frames."""
+    found = []
+    for place, (column, leaf) in enumerate(leaves(space)):
+        if not (isinstance(leaf, Box | MultiBinary) and 2 <= len(column.shape) <= 4) or MASK_KEY in column.path[:1]:
+            continue
+        *_, first, second, third = (0, *column.shape)
+        last = len(column.shape) > 2 and (first == second or (second != third and third <= first))
+        if min((first, second) if last else (second, third)) >= _LEAST_SIDE and not _is_a_table(leaf):
+            found.append(Picture(place, last))
+    return tuple(found)
+
+
+def _is_a_table(space: Any) -> bool:
+    """Its rows or columns have units of their own, unless all have the same finite bounds or both are many."""
+    if not isinstance(space, Box) or len(space.shape) > 2 or min(space.shape) >= _TOO_LONG_FOR_A_TABLE:
+        return False
+    return any(bound.min() != bound.max() or abs(float(bound.flat[0])) > 1e9 for bound in (space.low, space.high))
 
 
 def actions_of(space: Space) -> tuple[int, int, np.ndarray | None]:
@@ -142,6 +167,19 @@ def stacked_space(space: Any, frames: int) -> Space:
     spec, own = spec_of(space).stacked(frames), [leaf for _, leaf in leaves(space)]
     parts = [_stacked_leaf(leaf, column.shape) for leaf, column in zip(own, spec.columns, strict=True)]
     return _as_space(spec.nest(parts))
+
+
+def with_stacked_frames(env: Env, space: Space, frames: int) -> Env:
+    """`space` is the readable part of the environment's."""
+    if frames == 1:
+        return env
+    spec = spec_of(space)
+    pairs = list(zip(spec.columns, spec.stacked(frames).columns, strict=True))
+
+    def reshaped(stack: Any) -> Any:
+        return spec.nest([np.reshape(frame.pick(stack), stacked.shape) for frame, stacked in pairs])
+
+    return TransformObservation(FrameStackObservation(env, frames), reshaped, stacked_space(space, frames))
 
 
 def _stacked_leaf(space: Any, shape: tuple[int, ...]) -> Space:

@@ -30,7 +30,7 @@ class CompiledNetworks(Networks):
         self.online = torch.cat(drawn).to(device)
         self.target, self.gradient = self.online.clone(), torch.zeros_like(self.online)
         self.online_buffers, self.target_buffers = {}, {}
-        self.features, self._size = DeviceFeatures(task, device), settings.batch_size
+        self.features, self._size = DeviceFeatures(task.features, device), settings.batch_size
         self._columns = self._size * (1 + settings.double)  # double DQN runs both observations in one pass
         design = ACTIVATIONS[network.activation], products_for(device, settings, max(map(len, drawn)))
         self._online = _Passes(self._matrices(self.online), *design, self._columns)

@@ -56,6 +56,7 @@ def loads_torch(pid):
 
 
 @starts_ray
+@pytest.mark.slow
 def test_an_encoder_solves_cartpole_on_ray_through_a_kill_and_a_resume_and_plays_without_torch(launch):
     shutil.copy(ROOT / "examples/encoder.py", "mine.py")
     values = {"env": "CartPole-v1", "encoder": "mine:Encoder", "actors": 2, "shards": 1, "seed": 1, "run_dir": "run"}
@@ -78,6 +79,7 @@ def test_an_encoder_solves_cartpole_on_ray_through_a_kill_and_a_resume_and_plays
 
 
 @starts_ray
+@pytest.mark.slow
 def test_what_a_script_defines_works_on_ray(tmp_path):
     (tmp_path / "elsewhere").mkdir()
     (tmp_path / "elsewhere/helpers.py").write_text("import torch\nclass Squash(torch.nn.Tanh): pass\n")

@@ -48,6 +48,7 @@ def test_a_bad_point_is_refused_before_anything_starts(arguments, complaint, tmp
 
 
 @starts_ray
+@pytest.mark.slow
 def test_a_sweep_is_interrupted_resumes_and_gives_settings_that_train(tmp_path):
     fixed = flags(
         {name: value for name, value in TINY.items() if name != "seed"} | {"max_updates": 600, "evaluation.every": 300}

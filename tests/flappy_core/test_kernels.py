@@ -38,6 +38,7 @@ def python(code):
     return json.loads(run([sys.executable, "-c", code], env=environment(NUMBA_CACHE_DIR="")).stdout)
 
 
+@pytest.mark.slow
 def test_the_engine_and_the_proof_follow_an_edited_rule(source):
     assert python(FLY) == [4, "proved", False]
     assert python(FLY) == [4, "proved", True]

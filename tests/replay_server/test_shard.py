@@ -3,6 +3,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+from flappy_core.compression import ROW_OVERHEAD
 from flappy_core.messages import Priorities, Sample, Transitions
 from flappy_core.spec import ObservationSpec
 from replay_server.sampling import deal, split_batch
@@ -137,3 +138,19 @@ def test_dealing_loses_and_repeats_nothing():
 def test_sampling_does_not_depend_on_the_priorities_units():
     small, large = (frequencies(shard_of([0, unit, 3 * unit], alpha=0.6), 3) for unit in (1e-9, 1e3))
     assert small == pytest.approx(large, abs=1e-3)
+
+
+@pytest.mark.parametrize("alpha", [0.0, 1.0])
+def test_compressed_transitions_keep_within_both_limits_and_only_the_newest_are_drawn(alpha):
+    shard, rng, sizes = Shard(40, SPEC, alpha, 0, seed(), most_bytes=6000), np.random.default_rng(0), []
+    for longest in rng.choice([5, 400], 60):
+        new = rng.integers(4, longest, rng.integers(50)).tolist()
+        rows = np.array([(len(sizes) + n).to_bytes(size, "little") for n, size in enumerate(new)], object)
+        report = shard.insert(Transitions(rows[:, None], np.ones(len(new), np.float32)).pack())
+        sizes += [size + ROW_OVERHEAD for size in new]
+        kept = min(int((np.cumsum(sizes[::-1]) <= 6000).sum()), 40)
+        assert report.bytes == sum(sizes[len(sizes) - report.size :]) <= 6000
+        assert report.size == kept
+        sample = Sample.unpack(shard.sample(1, 2000, 1.0)[1])
+        assert [int.from_bytes(row, "little") for row in sample.rows.flat] == sample.keys.ravel().tolist()
+        assert set(sample.keys.flat) == set(range(len(sizes) - report.size, len(sizes)))

@@ -73,6 +73,7 @@ FROM_PYTHON = "import flappy_apex\ntry: flappy_apex.train(**{})\nexcept Keyboard
 
 @pytest.mark.parametrize("phase", PHASES)
 @pytest.mark.parametrize("from_python", [False, True])
+@pytest.mark.slow
 def test_a_signal_saves_the_learner_and_ends_a_run_whose_environment_hangs(tmp_path, phase, from_python):
     (tmp_path / "stalls.py").write_text(SLOW.format(when=PHASES[phase]))
     values = TINY | {"env": "stalls:Stalls-v0", "run_dir": "run", "max_updates": 48}

@@ -41,6 +41,7 @@ def test_resumes_exactly(values):
 
 
 @starts_ray
+@pytest.mark.slow
 def test_all_work_on_ray_inside_the_callers_session_which_stays_open():
     script = """
 import json, sys, ray, flappy_apex

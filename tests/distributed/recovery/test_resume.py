@@ -34,6 +34,7 @@ def test_two_halves_give_exactly_the_whole(tiny, monkeypatch, half, changes):
     assert all(saved_state(halves)[part] == saved_state(whole)[part] for part in ("pipeline", "learner"))
 
 
+@pytest.mark.slow
 def test_the_halves_stay_exact_when_the_check_feeds_the_actors():
     settings = {"serial": True, "seed": 1, "pipe_gap": 70, "quiet": True, "evaluation": {"every": 500, "episodes": 10}}
     whole = flappy_apex.train(max_updates=3200, **settings)

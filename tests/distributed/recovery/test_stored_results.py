@@ -25,6 +25,7 @@ def resume(folder, **changes):
     return flappy_apex.train(resume=folder, quiet=True, **changes)
 
 
+@pytest.mark.slow
 def test_random_histories_never_make_the_stored_policy_worse():
     seen = ast.literal_eval(run([sys.executable, "-m", "tests.distributed.recovery.sequences", 0, 5], cwd=ROOT).stdout)
     assert {"resume finished", "resume killed", "resume interrupted", "damage", "delete", "copy", "proof"} <= set(seen)

@@ -38,9 +38,10 @@ def test_the_default_command_proves_a_policy(tmp_path):
     summary = summary_of("run")
     assert (summary["outcome"], summary["restarts"], done.stderr) == ("proved", 0, "")
     assert re.fullmatch(
-        r"Training .*\nDashboard: http://127\.0\.0\.1:.*\nLearning on .*\n( +[\d.]+ s \|.*\n)+Proved (.*\n)+",
-        without_phases(done.stdout),
+        r"Training .*\nDashboard: http://127\.0\.0\.1:.*\n( +[\d.]+ s \|.*\n)+Proved (.*\n)+",
+        "".join(re.split(r"Learning on .*\n", without_phases(done.stdout), maxsplit=1)),
     )
+    assert done.stdout.count("\nLearning on the ") == 1  # before or after the first line of progress
     assert {"actor-0", "replay-0", "replay-1", "learner", "evaluator"} <= set(summary["workers"])
     assert len({worker["pid"] for worker in summary["workers"].values()}) == len(summary["workers"])
     assert summary["transitions_trained"] <= 4 * summary["transitions_inserted"]
@@ -78,6 +79,7 @@ def test_a_local_run_stays_on_loopback_and_out_of_the_home_folder(tmp_path):
     assert [str(path.relative_to(home)) for path in home.rglob("*") if path.is_file()] == [".ray/auth_token"]
 
 
+@pytest.mark.slow
 def test_every_role_comes_back_then_a_signal_to_the_group_saves_and_the_run_resumes(launch):
     process = launch(ENDLESS | {"supervision.timeout": 4})
     wait_until(lambda: summary_of("run")["updates"] and len(summary_of("run")["workers"]) == 6)

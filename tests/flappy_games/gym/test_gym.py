@@ -151,6 +151,7 @@ def test_a_module_in_the_current_folder_with_arguments(tmp_path):
 
 
 @starts_ray
+@pytest.mark.slow
 def test_train_starts_and_ends_its_own_ray_twice_with_a_factory():
     script = """
 import gymnasium, psutil, ray, flappy_apex

@@ -34,6 +34,7 @@ class TwoGaps(Level):
 
 
 @pytest.mark.parametrize(("gap", "expected"), [(35, False), (36, True)])
+@pytest.mark.slow
 def test_agrees_with_explicit_backward_induction(gap, expected):
     level = TwoGaps(120, 90, gap)
     assert survives_knowing_everything(level) == expected

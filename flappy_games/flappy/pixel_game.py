@@ -1,0 +1,93 @@
+"""Flappy Bird from its picture: the same game and scores, with frames in place of PLE's eight values."""
+
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+from flappy_core.pictures import Picture
+from flappy_core.policy.features import Features, Scaling
+from flappy_core.spec import Column, ObservationSpec
+from flappy_core.task import Task
+from flappy_games.engine import Engine
+from flappy_games.flappy.game import Flappy
+from flappy_games.flappy.ple_check import require_ple
+from flappy_games.game import PICTURE_DEFAULTS
+
+if TYPE_CHECKING:
+    from gymnasium import Space
+
+FRAMES = 2
+"""Enough to show the bird's velocity."""
+_HEIGHT, _WIDTH = 48, 36
+
+
+class PixelFlappy(Flappy):
+    actors = 4
+    quick_episodes = False
+
+    @property
+    def _on_ple(self) -> bool:
+        return self.settings.engine == "ple"
+
+    @property
+    def _spec(self) -> ObservationSpec:
+        return ObservationSpec((Column((), (_HEIGHT, _WIDTH, *[3] * self._on_ple), "|u1"),))
+
+    @property
+    def has_potential(self) -> bool:
+        return False
+
+    @property
+    def games_at_once(self) -> int:
+        return 2 if self._on_ple else 20
+
+    def defaults(self, serial: bool, until: str | None) -> dict[str, Any]:
+        values = PICTURE_DEFAULTS | {
+            "frame_stack": FRAMES,
+            "actor.games": 32,
+            "exploration.base": 0.1,
+            "exploration.spread": 2,
+            "flow.message": 1024,
+            "flow.round": 16,
+            "flow.samples_per_insert": 4,
+            "replay.capacity": 500_000,
+            "replay.warmup": 5000,
+            "learner.target_rate": 0.02,
+            "learner.average_rate": 0.005,
+            "evaluation.every": 1024,
+            "evaluation.picking_episodes": 20,
+        }
+        # Real PLE takes half a minute over a game of 1,000 pipes.
+        on_ple = {"actor.games": 8, "flow.message": 512, "flow.samples_per_insert": 8, "evaluation.episodes": 10}
+        return values | (on_ple | {"evaluation.share": 0.2} if self._on_ple else {})
+
+    def fine_tuning_defaults(self) -> dict[str, Any]:
+        """No check finds its crashes."""
+        return super(Flappy, self).fine_tuning_defaults()
+
+    def _task(self) -> Task:
+        if self._on_ple:
+            require_ple()
+        scaling = Scaling(*(np.full(self._spec.size, value, np.float32) for value in (0, 4 / 255)))
+        return Task(self._spec, Features((scaling,)), actions=2, pictures=(Picture(0, channels_last=self._on_ple),))
+
+    def _observation_space(self) -> "Space":
+        from gymnasium.spaces import Box
+
+        return Box(0, 255, self._spec.columns[0].shape, np.uint8)
+
+    def _engine(self, games: int, seed: np.random.SeedSequence, training: bool) -> Engine:
+        from flappy_games.flappy.pixels import Drawn, Filmed
+
+        if not self._on_ple:
+            return Drawn(self._fast_engine(games, seed, training), self._spec)
+        from flappy_games.flappy.ple_engine import PleEngine
+
+        return Filmed(PleEngine(self.level, games, seed, screens=True), self._spec)
+
+    def for_evaluation(self) -> Self:
+        """The engines look different, so a policy plays only on its own."""
+        return self
+
+    def why_unprovable(self, plain_stack: bool) -> str:
+        return "a proof needs a policy that takes PLE's eight values, and this one sees pixels"
