@@ -32,6 +32,8 @@ SLOW_STEP = 0.002
 
 
 PICTURE_DEFAULTS = {
+    "shards": 1,
+    "flow.prefetch": 1,
     "network.cnn": "auto",
     "network.layers": (128,),
     "network.layer_norm": True,

@@ -42,6 +42,7 @@ class Gym(Game):
     def defaults(self, serial: bool, until: str | None) -> dict[str, Any]:
         return {
             "until": "score",
+            "shards": 1,  # rounds are small, and a second shard would add a call to each
             "actor.games": 8,
             "actor.time_limit": None,
             "actor.cut_returns": True,
@@ -51,6 +52,7 @@ class Gym(Game):
             "exploration.persistence": 0.6,
             "flow.message": 512,
             "flow.round": 16,
+            "flow.prefetch": 1,
             "flow.ramp": True,
             "flow.samples_per_insert": 16,
             "flow.early_samples": 32,

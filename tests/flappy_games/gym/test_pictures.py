@@ -124,7 +124,7 @@ def test_colour_and_motion_are_learned_on_ray_through_a_kill_of_each_role(launch
     values = {"env": "tests.flappy_games.gym.toys:Drift", "frame_stack": 2, "seed": 1, "actors": 2, "run_dir": "run"}
     process = launch(values | {"until": "budget", "checkpoint.seconds": 2}, env=environment(PYTHONPATH=ROOT))
     wait_until(lambda: summary_of("run")["updates"])
-    for role in ("actor-0", "replay-1", "learner", "evaluator"):
+    for role in ("actor-0", "replay-0", "learner", "evaluator"):
         psutil.Process(summary_of("run")["workers"][role]["pid"]).kill()
     wait_until(lambda: len((now := summary_of("run"))["restarts_by_role"]) == 4 and now["best_score"] == 4)
     process.send_signal(signal.SIGTERM)
