@@ -1,5 +1,6 @@
 import contextlib
 import itertools
+import signal
 import subprocess
 
 import psutil
@@ -45,6 +46,7 @@ def launch():
 
     def start(values, **options):
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True, "start_new_session": True}
+        pipes["preexec_fn"] = lambda: signal.signal(signal.SIGHUP, signal.SIG_DFL)  # the tests may run under nohup
         started.append(subprocess.Popen([*LAUNCH, *flags(values)], **pipes | options))
         return started[-1]
 
