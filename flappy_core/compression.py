@@ -4,10 +4,8 @@ Compressed rows are (..., 1) arrays of `bytes`, in place of (..., bytes) arrays 
 much alike, so LZ4 stores little more than the first of them and what moved.
 """
 
-from functools import partial
-
-import lz4.block
 import numpy as np
+from cramjam import lz4
 
 ROW_OVERHEAD = 64
 """Bytes that a shard spends on a compressed transition, beyond its data."""
@@ -15,15 +13,23 @@ ROW_OVERHEAD = 64
 
 def compress(rows: np.ndarray) -> np.ndarray:
     """Of (N, bytes)."""
-    return np.array([lz4.block.compress(row, store_size=False) for row in rows], object).reshape(-1, 1)
+    return np.array([bytes(lz4.compress_block(row, store_size=False)) for row in rows], object).reshape(-1, 1)
 
 
 def decompress(rows: np.ndarray, row_bytes: int) -> np.ndarray:
     """Rows that are not compressed are given back as they are."""
     if rows.dtype != object:
         return rows
-    data = bytearray().join(map(partial(lz4.block.decompress, uncompressed_size=row_bytes), rows.flat))
-    return np.frombuffer(data, np.uint8).reshape(*rows.shape[:-1], row_bytes)
+    decompress_into(rows, out := np.empty((*rows.shape[:-1], row_bytes), np.uint8))
+    return out
+
+
+def decompress_into(rows: np.ndarray, out: np.ndarray) -> None:
+    """`out` is contiguous."""
+    size = out.shape[-1]
+    for row, place in zip(rows.flat, out.reshape(-1, size), strict=True):
+        if lz4.decompress_block_into(row, place.data, size) != size:
+            raise ValueError(f"a compressed transition does not hold {size} bytes")
 
 
 def stored_bytes(rows: np.ndarray) -> np.ndarray:

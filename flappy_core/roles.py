@@ -62,6 +62,12 @@ class LearnerRole(Protocol):
         Gives the new weights and each sample's priorities, which are empty until the round is complete.
         """
 
+    def begin_round(self, limit: int, progress: Progress, *messages: Payload) -> None:
+        """The first half of `train`. It hands the updates to a GPU, and does not wait for them."""
+
+    def finish_round(self, *messages: Payload) -> Trained:
+        """The second half, for the oldest round that was begun. It takes an empty message for each of its samples."""
+
     def go_on_from(self, updates: int) -> Payload:
         """Take the run's count, which is ahead of a snapshot's, and give the weights."""
 

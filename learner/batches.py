@@ -1,20 +1,27 @@
 """Turns a round's samples into batches on the device, a chunk at a time. Columns travel in their own dtype."""
 
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from flappy_core.compression import decompress
+from flappy_core.compression import decompress_into
 from flappy_core.messages import Sample
 from flappy_core.policy.features import Features, Scaling
 from flappy_core.task import Task
+from learner.devices import waiter
+from learner.settings import LearnerSettings
 
-CHUNK = 16  # batches at most: enough to repay a transfer to a GPU
+T = TypeVar("T")
+_CHUNK = 16  # batches at most: enough to repay a transfer to a GPU
 _CHUNK_BYTES = 4 << 20  # of inputs, so that a chunk stays in a CPU's cache
+_GPU_CHUNK_BYTES = 128 << 20
+_GPU_DECODERS = 4
+_QUEUED_CHUNKS = 8  # that may wait on a GPU, which bounds its memory
 
 
 class Batch(NamedTuple):
@@ -71,7 +78,7 @@ class DeviceFeatures:
         for ours, new in zip(self._encodings, features.encodings, strict=True):
             if isinstance(ours, Scaling):
                 for tensor, array in zip(ours, new, strict=True):
-                    tensor.copy_(torch.tensor(array))
+                    tensor.copy_(torch.tensor(array), non_blocking=True)
 
     def inputs(self, columns: Sequence[Tensor]) -> list[Tensor]:
         """For a module."""
@@ -89,47 +96,87 @@ class DeviceFeatures:
         return features
 
 
+class _Sent(NamedTuple):
+    tensors: list[Tensor]
+    arrival: torch.cuda.Event
+
+
 class Feeder:
+    """On a GPU, threads decode chunks into pinned memory and a stream of its own copies them, ahead of the updates."""
+
     def __init__(
         self,
         task: Task,
+        settings: LearnerSettings,
         beta: float,
         device: torch.device,
         prepare: Callable[[list[Tensor]], list[Tensor]],
-        finds_repeats: bool = False,
     ) -> None:
-        self._finds_repeats = finds_repeats
+        self._finds_repeats = settings.consistent
         self._spec, self._beta, self._device, self._prepare = task.spec, beta, device, prepare
         self._record, self._masked = task.record, task.masked is not None
-        self._input_bytes = 2 * 4 * max(task.spec.size, task.feature_count)
         self._copies = torch.cuda.Stream() if device.type == "cuda" else None
+        batch_bytes = settings.batch_size * 2 * 4 * max(task.spec.size, task.feature_count)
+        self.chunk_length = min(max((_GPU_CHUNK_BYTES if self._copies else _CHUNK_BYTES) // batch_bytes, 1), _CHUNK)
+        self._ahead = _GPU_DECODERS if self._copies else 1
+        self._threads = ThreadPoolExecutor(self._ahead, "decoding")
+        self._waiters: deque[Callable[[], None]] = deque(maxlen=_QUEUED_CHUNKS)
 
     def chunks(self, samples: Sequence[Sample], first: int, last: int) -> Iterator[Batch]:
-        """Batches `first` up to `last` of the round."""
+        """Batches `first` up to `last` of the round. None is prepared before the first is asked for."""
         weights = importance_weights(np.concatenate([sample.probabilities for sample in samples], axis=1), self._beta)
         weights /= weights.shape[1]
-        fitting = _CHUNK_BYTES // (weights.shape[1] * self._input_bytes)
-        count = CHUNK if self._copies else min(max(fitting, 1), CHUNK)
-
-        def chunk_at(start: int) -> Batch:
-            chunk = slice(start, start + count)
-            rows = decompress(np.concatenate([sample.rows[chunk] for sample in samples], axis=1), self._record.itemsize)
-            batches = self._batches(self.send(rows), self.send(weights[chunk]))
-            return Batch.of([tensor[max(first - start, 0) : last - start] for tensor in batches.tensors])
-
+        count, compressed = self.chunk_length, samples[0].rows.dtype == object
         starts = range(first - first % count, min(last, len(weights)), count)
-        return _one_ahead(chunk_at, starts) if samples[0].rows.dtype == object else map(chunk_at, starts)
 
-    def send(self, array: np.ndarray) -> Tensor:
-        """On a GPU the copy goes from pinned memory on a stream of its own, while the chunk before is being learned."""
-        tensor = torch.from_numpy(array)
+        def decoded(start: int) -> list[Tensor]:
+            parts, shares = [sample.rows[start : start + count] for sample in samples], weights[start : start + count]
+            rows = torch.empty(*shares.shape, self._record.itemsize, dtype=torch.uint8, pin_memory=bool(self._copies))
+            if compressed:
+                decompress_into(np.concatenate(parts, axis=1), rows.numpy())
+            else:
+                np.concatenate(parts, axis=1, out=rows.numpy())
+            return [rows, torch.from_numpy(shares)]
+
+        def prepared(start: int, tensors: list[Tensor]) -> Batch:
+            return Batch.of([x[max(first - start, 0) : last - start] for x in self._batches(*tensors).tensors])
+
+        def in_turn(make: Callable[[int], T]) -> Iterator[T]:
+            return self._in_threads(make, starts) if compressed else map(make, starts)
+
+        def on_the_cpu() -> Iterator[Batch]:
+            yield from in_turn(lambda start: prepared(start, decoded(start)))
+
         if self._copies is None:
-            return tensor
+            return on_the_cpu()
+        return map(prepared, starts, map(self._received, in_turn(lambda start: self._sent(decoded(start)))))
+
+    def _in_threads(self, make: Callable[[int], T], starts: range) -> Iterator[T]:
+        """They start at once, and keep a few chunks ahead."""
+        coming = deque(self._threads.submit(make, start) for start in starts[: self._ahead])
+
+        def results() -> Iterator[T]:
+            for start in starts[self._ahead :]:
+                coming.append(self._threads.submit(make, start))
+                yield coming.popleft().result()
+            while coming:
+                yield coming.popleft().result()
+
+        return results()
+
+    def _sent(self, tensors: list[Tensor]) -> _Sent:
+        assert self._copies is not None
         with torch.cuda.stream(self._copies):
-            tensor = tensor.pin_memory().to(self._device, non_blocking=True)
-        torch.cuda.current_stream().wait_stream(self._copies)
-        tensor.record_stream(torch.cuda.current_stream())
-        return tensor
+            return _Sent([x.to(self._device, non_blocking=True) for x in tensors], self._copies.record_event())
+
+    def _received(self, sent: _Sent) -> list[Tensor]:
+        if len(self._waiters) == _QUEUED_CHUNKS:
+            self._waiters[0]()
+        self._waiters.append(waiter(self._device))
+        (stream := torch.cuda.current_stream()).wait_event(sent.arrival)
+        for tensor in sent.tensors:
+            tensor.record_stream(stream)
+        return sent.tensors
 
     def _batches(self, rows: Tensor, weights: Tensor) -> Batch:
         def column(name: str) -> Tensor:
@@ -151,16 +198,6 @@ class Feeder:
         return Batch(
             actions.long()[:, None], returns.contiguous(), discounts.contiguous(), weights, masks, repeats, inputs
         )
-
-
-def _one_ahead(make: Callable[[int], Batch], starts: range) -> Iterator[Batch]:
-    """A thread decodes each chunk while the one before it is being learned."""
-    with ThreadPoolExecutor(1, "decoding") as thread:
-        coming = thread.submit(make, starts[0])
-        for start in starts[1:]:
-            current, coming = coming, thread.submit(make, start)
-            yield current.result()
-        yield coming.result()
 
 
 def _field(rows: Tensor, dtype: np.dtype, *path: str) -> Tensor:

@@ -1,4 +1,4 @@
-"""Which device the learner takes, and torch's random state on it."""
+"""Which device the learner takes, how its results are awaited, and torch's random state on it."""
 
 import warnings
 from collections.abc import Callable, Iterator
@@ -6,6 +6,7 @@ from contextlib import contextmanager
 
 import torch
 from llvmlite import binding
+from torch import Tensor
 
 from flappy_core.errors import InputError
 
@@ -48,6 +49,16 @@ def device_name(device: torch.device) -> str:
     return torch.cuda.get_device_name(device) if device.type == "cuda" else "CPU"
 
 
+def to_host(tensor: Tensor) -> Tensor:
+    """A copy, which may be read after a later `waiter` has returned."""
+    return tensor.detach().to("cpu", non_blocking=True, copy=True)
+
+
+def waiter(device: torch.device) -> Callable[[], None]:
+    """Waits for what the device has been given so far, and for nothing that it is given later."""
+    return torch.cuda.current_stream().record_event().synchronize if device.type == "cuda" else lambda: None
+
+
 @contextmanager
 def seeded(seed: int, device: torch.device) -> Iterator[None]:
     """Modules draw from torch's global generators, which under --serial are the user's. So they are put back."""
@@ -59,4 +70,4 @@ def seeded(seed: int, device: torch.device) -> Iterator[None]:
 def reseed(seed: int, device: torch.device) -> None:
     torch.default_generator.manual_seed(seed)
     if device.type == "cuda":
-        torch.cuda.manual_seed(seed)
+        torch.cuda.default_generators[torch.cuda.current_device()].manual_seed(seed)

@@ -1,12 +1,13 @@
 """The learner: trains on rounds of batches from the shards, and gives back priorities and versioned weights."""
 
+import copy
 import time
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -23,16 +24,16 @@ from learner.batches import Batch, Feeder
 from learner.blueprint import Blueprint
 from learner.compiled.mlp import CompiledNetworks
 from learner.cuda_graph import CaptureError, Stepper, checked_graph, step_eagerly
-from learner.devices import device_name, pick_device, reseed, seeded
+from learner.devices import device_name, pick_device, seeded, to_host, waiter
 from learner.heads import Head
 from learner.losses import Fit, pick_loss
 from learner.module_networks import ModuleNetworks
 from learner.networks import Networks
 from learner.objectives import BuiltInObjective, Objective, UsersObjective
-from learner.scaling import ObservationScaler, ReturnScaler, output_weights, rescale_outputs
+from learner.scaling import ObservationScaler, ReturnScaler, rescale_outputs
 from learner.settings import LearnerSettings
 from learner.shapes import Weights
-from learner.update import Rates, Update, learning_rate, schedule
+from learner.update import Update, learning_rate, schedule
 
 _MEASURED_BATCHES = 2  # of each round, for the running statistics
 _PICTURE_STRIDE = 8  # within those, where each transition has thousands of values
@@ -50,6 +51,25 @@ def _build(
         if blueprint.loss:
             return networks, UsersObjective(networks, head, task.spec, units, blueprint.loss)
     return networks, BuiltInObjective(networks, head, pick_loss(settings, blueprint.network, head))
+
+
+class _Begun(NamedTuple):
+    """A round whose updates a GPU may still be making."""
+
+    round: dict[str, Any]
+    samples: list[Sample]
+    version: int
+    units: tuple[float, float]
+    wait: Callable[[], None]
+    """Until the fields below have reached the host."""
+    errors: np.ndarray
+    measured: np.ndarray
+    weights: Callable[[], bytes]
+
+
+def _priorities(samples: Sequence[Sample], errors: np.ndarray) -> list[bytes]:
+    parts = np.split(errors, np.cumsum([sample.keys.shape[1] for sample in samples[:-1]], dtype=int), axis=1)
+    return [Priorities(s.incarnation, s.keys.ravel(), p.ravel()).pack() for s, p in zip(samples, parts, strict=True)]
 
 
 class Learner(LearnerRole):
@@ -74,52 +94,85 @@ class Learner(LearnerRole):
         self._update = Update(self._networks, self._objective, settings)
         for part in ("online", "target", "average"):
             self._load(part, blueprint.initial)
-        self._feeder = Feeder(task, beta, self.device, self._objective.prepare, settings.consistent)
+        self._feeder = Feeder(task, settings, beta, self.device, self._objective.prepare)
         self._last_values = np.zeros(settings.batch_size, np.float32)
         self._captures = self.device.type == "cuda" and settings.cuda_graph
         self._stepper: Stepper | None = None
         self._updates = self._target_copies = 0
         self._unfinished: dict[str, Any] | None = None  # a round that a budget cut short
+        self._begun: deque[_Begun] = deque()
+        self._seconds: dict[str, float] = defaultdict(float)
         self._mark: float | None = None
 
     def train(self, limit: int, progress: Progress, *messages: bytes) -> Trained:
-        seconds: dict[str, float] = defaultdict(float)
+        self.begin_round(limit, progress, *messages)
+        return self.finish_round()
 
-        def spent(activity: str) -> None:
-            now = time.perf_counter()
-            seconds[activity] += now - (self._mark or now)
-            self._mark = now
-
-        spent("waiting")
-        if any(messages):
-            self._unfinished = {"messages": messages, "errors": np.empty((0, self._settings.batch_size), np.float32)}
-        assert self._unfinished is not None
-        samples = [Sample.unpack(message) for message in self._unfinished["messages"]]
-        first, parts = len(self._unfinished["errors"]), []
+    def begin_round(self, limit: int, progress: Progress, *messages: bytes) -> None:
+        self._spent("waiting")
+        fresh = {"messages": messages, "errors": np.empty((0, self._settings.batch_size), np.float32)}
+        round_, self._unfinished = fresh if any(messages) else self._unfinished, None
+        assert round_ is not None
+        samples = [Sample.unpack(message) for message in round_["messages"]]
+        first, parts = len(round_["errors"]), []
         with self._torch_settings():
+            chunks = self._feeder.chunks(samples, first, first + limit)
             self._copy_target_by_episodes(progress.episodes)
             if not first:
                 self._follow_scales(samples)
-            for batches in self._feeder.chunks(samples, first, first + limit):
-                spent("preparing")
+            for batches in chunks:
+                self._spent("preparing")
                 parts.append((self._learn(batches), batches.weights))
-                spent("updating")
+                self._spent("updating")
             fits, shares = (torch.cat(field) for field in zip(*parts, strict=True))
-            metrics = self._measure(Fit(*fits.unbind(1)), shares)  # the first wait for a GPU
-            errors = fits[:, 0].abs().cpu().numpy() * np.float32(self._returns.scale)
-            self._last_values = fits[-1, 1].cpu().numpy()
-            if not np.isfinite([metrics["loss"], float(self._networks.online.sum()), errors.max()]).all():
-                raise DivergedError(
-                    f"the loss is no longer finite at update {self._updates:,}. Lower learner.learning_rate."
-                )
-            spent("updating")
-        self._unfinished["errors"] = np.concatenate([self._unfinished["errors"], errors])
-        weights, priorities = self.weights(), self._priorities(samples)
-        spent("sending")
-        rate = float(learning_rate(self._settings, np.array(self._updates)))
-        notices, self._notices = tuple(self._notices), []
-        report = LearnReport(len(errors), self._updates, rate, metrics, dict(seconds), self._device_name, notices)
+            fit = Fit(*fits.unbind(1))
+            loss = (self._objective.losses(fit.residuals) * shares).sum(1).mean()
+            numbers = torch.stack(
+                [loss, fit.values.mean(), self._networks.gradient.norm(), self._networks.online.sum()]
+            )
+            results = (to_host(tensor).numpy() for tensor in (fit.errors.abs(), fit.values[-1], numbers))
+            errors, self._last_values, measured = results
+            weights = self._packer("online", with_noise=True)
+        units = self._returns.scale, self._returns.shift
+        self._begun.append(
+            _Begun(round_, samples, self._updates, units, waiter(self.device), errors, measured, weights)
+        )
+        self._spent("updating")
+
+    def finish_round(self, *_: bytes) -> Trained:
+        self._spent("waiting")
+        begun = self._begun.popleft()
+        self._wait_for(begun)
+        self._spent("updating")
+        (scale, shift), (loss, mean_output, gradient_norm, _) = begun.units, begun.measured.tolist()
+        errors = np.concatenate([begun.round["errors"], begun.errors * np.float32(scale)])
+        if len(errors) < len(begun.samples[0].keys):
+            self._unfinished, priorities = begun.round | {"errors": errors}, [b""] * len(begun.samples)
+        else:
+            priorities = _priorities(begun.samples, errors)
+        weights = begun.weights()
+        self._spent("sending")
+        metrics = {"loss": loss, "mean_q": mean_output * scale + shift, "gradient_norm": gradient_norm}
+        rate = float(learning_rate(self._settings, np.array(begun.version)))
+        seconds, notices = dict(self._seconds), tuple(self._notices)
+        self._seconds, self._notices = defaultdict(float), []
+        report = LearnReport(len(begun.errors), begun.version, rate, metrics, seconds, self._device_name, notices)
         return report, weights, *priorities
+
+    def _spent(self, activity: str) -> None:
+        now = time.perf_counter()
+        self._seconds[activity] += now - (self._mark or now)
+        self._mark = now
+
+    @staticmethod
+    def _wait_for(*rounds: _Begun) -> None:
+        """Nothing is given out that follows from a round that diverged."""
+        for begun in rounds:
+            begun.wait()
+            if not (np.isfinite(begun.measured).all() and np.isfinite(begun.errors.max())):
+                raise DivergedError(
+                    f"the loss is no longer finite at update {begun.version:,}. Lower learner.learning_rate."
+                )
 
     def _follow_scales(self, samples: Sequence[Sample]) -> None:
         """Before each round."""
@@ -135,6 +188,7 @@ class Learner(LearnerRole):
             self._observations.observe(both, updates)
             features.load(self._observations.features)
         if scales_returns and (self._returns.started or records["return"].any()):
+            self._wait_for(*self._begun)  # for their last values
             # Weights that have never met a reward mean nothing, so there is nothing to keep.
             meaningful = self._returns.started or bool(self._blueprint.initial)
             change = self._returns.observe(
@@ -142,14 +196,6 @@ class Learner(LearnerRole):
             )
             for part in ("online", "target", "average") if meaningful else ():
                 rescale_outputs(self._update.named(part), self._blueprint.network, *change)
-
-    def _measure(self, fit: Fit, shares: Tensor) -> dict[str, float]:
-        """The learner's metrics, from a round's (batches, size) fits and importance weights."""
-        return {
-            "loss": float((self._objective.losses(fit.residuals) * shares).sum(1).mean()),
-            "mean_q": float(fit.values.mean()) * self._returns.scale + self._returns.shift,
-            "gradient_norm": float(self._networks.gradient.norm()),
-        }
 
     @contextmanager
     def _torch_settings(self) -> Iterator[None]:
@@ -180,36 +226,21 @@ class Learner(LearnerRole):
         count = len(batches.returns)
         if self._returns.started and not self._blueprint.loss:
             batches = batches._replace(returns=self._returns.normalised(batches.returns, batches.discounts))
-        rates = self._feeder.send(schedule(self._settings, self._updates, count))
-        self._stepper = self._stepper or self._pick_stepper(batches, rates)
+        rates = torch.from_numpy(schedule(self._settings, self._updates, count)).to(self.device, non_blocking=True)
+        # Noise and dropout have a seed for each update, so where a round is cut or a run resumes changes nothing.
+        seeds = [] if self._blueprint.compiled else self._rng.integers(2**63, size=count).tolist()
+        self._stepper = self._stepper or self._pick_stepper(batches, rates, seeds)
         self._updates += count
-        return self._stepper(batches, rates)
+        return self._stepper(batches, rates, seeds)
 
-    def _pick_stepper(self, batches: Batch, rates: Tensor) -> Stepper:
-        if not self._blueprint.compiled:
-            return partial(step_eagerly, self._seeded_update)
+    def _pick_stepper(self, batches: Batch, rates: Tensor, seeds: Sequence[int]) -> Stepper:
         if self._captures:
+            code = [*self._networks.encoders, *filter(None, [self._blueprint.loss])]
             try:
-                return checked_graph(self._update, batches, rates)
+                return checked_graph(self._update, code, self._feeder.chunk_length, batches, rates, seeds)
             except CaptureError as error:
                 self._notices.append(f"The update runs without a CUDA graph, and so more slowly: {error}")
         return partial(step_eagerly, self._update)
-
-    def _seeded_update(self, batch: Batch, rates: Rates) -> Fit:
-        """Noise and dropout have a seed for each update, so where a round is cut or a run resumes changes nothing."""
-        reseed(int(self._rng.integers(2**63)), self.device)
-        return self._update(batch, rates)
-
-    def _priorities(self, samples: Sequence[Sample]) -> list[bytes]:
-        assert self._unfinished is not None
-        errors = self._unfinished["errors"]
-        if len(errors) < len(samples[0].keys):
-            return [b""] * len(samples)
-        self._unfinished = None
-        parts = np.split(errors, np.cumsum([sample.keys.shape[1] for sample in samples[:-1]], dtype=int), axis=1)
-        return [
-            Priorities(s.incarnation, s.keys.ravel(), p.ravel()).pack() for s, p in zip(samples, parts, strict=True)
-        ]
 
     def go_on_from(self, updates: int) -> bytes:
         self._updates = updates
@@ -223,16 +254,26 @@ class Learner(LearnerRole):
         return self._packed("average", with_noise=False)
 
     def _packed(self, part: str, with_noise: bool) -> bytes:
-        """In the game's own units."""
-        weights, network, returns = self._arrays(part), self._blueprint.network, self._returns
-        if returns.started:
-            weights |= {name: weights[name].copy() for name in output_weights(network)}
-            rescale_outputs(weights, network, returns.scale, returns.shift)
-        task = replace(self._task, features=self._observations.features)
-        return self._blueprint.policy(task, weights, self._updates, with_noise).pack()
+        self._wait_for(*self._begun)
+        packer = self._packer(part, with_noise)
+        waiter(self.device)()
+        return packer()
+
+    def _packer(self, part: str, with_noise: bool) -> Callable[[], bytes]:
+        """Starts a copy of the network as it is now. Once that has arrived, it can be packed in the game's units."""
+        copies, returns, updates = self._update.named(part, to_host), copy.copy(self._returns), self._updates
+        task, started = replace(self._task, features=self._observations.features), returns.started
+
+        def packed() -> bytes:
+            weights = {name: tensor.numpy() for name, tensor in copies.items()}
+            if started:
+                rescale_outputs(weights, self._blueprint.network, returns.scale, returns.shift)
+            return self._blueprint.policy(task, weights, updates, with_noise).pack()
+
+        return packed
 
     def _arrays(self, part: str) -> Weights:
-        return {name: tensor.cpu().numpy() for name, tensor in self._update.named(part).items()}
+        return {name: tensor.numpy() for name, tensor in self._update.named(part, Tensor.cpu).items()}
 
     def _load(self, part: str, arrays: Weights) -> None:
         for name, tensor in self._update.named(part).items():
@@ -240,6 +281,7 @@ class Learner(LearnerRole):
                 tensor.copy_(torch.tensor(arrays[name]))
 
     def get_state(self) -> bytes:
+        self._wait_for(*self._begun)
         return pack(
             {
                 "tensors": {part: self._arrays(part) for part in self._update.state},

@@ -46,6 +46,7 @@ class ModuleNetworks(Networks):
         shared = [*tensors_of(online).values(), *(part for part in online.children() if part is not online.encoder)]
         self.evaluating = copy.deepcopy(online, {id(part): part for part in shared}).eval()
         online.train()
+        self.encoders = [net.encoder for net in (online, self.evaluating, self.frozen) if net.encoder is not None]
         self._buffers = [(part, *item) for part in online.modules() for item in part.named_buffers(recurse=False)]
         self._noisy = [part for net in (online, self.frozen) for part in net.modules() if isinstance(part, NoisyLinear)]
         self._outputs: Tensor | None = None

@@ -7,7 +7,7 @@ Outputs are (units, N).
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
-from torch import Tensor
+from torch import Tensor, nn
 
 from learner.batches import DeviceFeatures
 from learner.pictures import PictureFeatures
@@ -25,6 +25,8 @@ class Networks(ABC):
     online_buffers: dict[str, Tensor]
     """What the network holds but does not train: buffers and frozen parameters."""
     target_buffers: dict[str, Tensor]
+    encoders: Sequence[nn.Module] = ()
+    """Each copy of a user's."""
 
     @abstractmethod
     def named(self, parameters: Tensor) -> dict[str, Tensor]:

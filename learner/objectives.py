@@ -58,17 +58,18 @@ class QFunction:
     """A network as a user's loss sees it: in the game's own units."""
 
     def __init__(
-        self, networks: ModuleNetworks, head: Head, spec: ObservationSpec, units: ReturnScaler, online: bool
+        self, networks: ModuleNetworks, head: Head, spec: ObservationSpec, units: Tensor, online: bool
     ) -> None:
-        self._networks, self._head, self._spec, self._units, self._online = networks, head, spec, units, online
+        """`units` are the scale and the shift of the network's outputs."""
+        self._networks, self._head, self._spec, self._online = networks, head, spec, online
+        self._scale, self._shift = units
         self.support = head.support if head.atoms > 1 else None
         self.answers: list[tuple[Any, Tensor]] = []
         """What it was asked in this update, with the joined outputs."""
 
     def __call__(self, observations: Any) -> Tensor:
         """Q-values, (N, actions)."""
-        values, units = self._head.values(self.joined(observations)).T, self._units
-        return values * units.scale + units.shift if units.started else values
+        return self._head.values(self.joined(observations)).T * self._scale + self._shift
 
     def logits(self, observations: Any) -> Tensor:
         """Of a categorical head, (N, actions, atoms)."""
@@ -87,10 +88,12 @@ class UsersObjective:
     def __init__(
         self, networks: ModuleNetworks, head: Head, spec: ObservationSpec, units: ReturnScaler, loss: Callable[..., Any]
     ) -> None:
-        self._networks, self._head, self._spec, self._units, self._loss = networks, head, spec, units, loss
-        self._online, self._target = (QFunction(networks, head, spec, units, online) for online in (True, False))
+        self._networks, self._head, self._spec, self._scaler, self._loss = networks, head, spec, units, loss
+        self._units = networks.online.new_empty(2)  # a captured graph would keep a Python number as it first was
+        self._online, self._target = (QFunction(networks, head, spec, self._units, online) for online in (True, False))
 
     def prepare(self, columns: Sequence[Tensor]) -> list[Tensor]:
+        self._units.copy_(torch.tensor([self._scaler.scale, self._scaler.shift]), non_blocking=True)
         return [column.float() for column in columns]
 
     def __call__(self, batch: Batch) -> Fit:
@@ -103,10 +106,10 @@ class UsersObjective:
         with torch.enable_grad():
             transitions = Transitions(now, batch.actions[0], batch.returns, batch.discounts, later, *masks.split(size))
             losses, priorities = _checked(self._loss(transitions, self._online, self._target), size)
-            self._networks.differentiate((losses * batch.weights).sum() / self._units.scale)
+            self._networks.differentiate((losses * batch.weights).sum() / self._units[0])
         asked = (joined for observations, joined in self._online.answers if observations is now)
         values = self._head.values(self._online.joined(now) if (found := next(asked, None)) is None else found)
-        errors = priorities.detach().float()[None] / self._units.scale
+        errors = priorities.detach().float()[None] / self._units[0]
         return Fit(errors, values.gather(0, batch.actions), losses.detach().float()[None])
 
     def losses(self, residuals: Tensor) -> Tensor:

@@ -50,9 +50,11 @@ class PictureFeatures:
 
     def __init__(self, task: Task, cnns: Sequence[Cnn], device: torch.device, dtype: torch.dtype) -> None:
         self._cnns = {picture.place: cnn for picture, cnn in zip(task.pictures, cnns, strict=True)}
-        self._device, self._dtype = device, dtype
+        self._dtype = dtype
         self._others = DeviceFeatures(self._without_pictures(task.features), device)
-        self.load(task.features)
+        self._scalings = {
+            place: Scaling(*(x.to(device) for x in self._folded(task.features, place))) for place in self._cnns
+        }
 
     def _without_pictures(self, features: Features) -> Features:
         kept = (each for place, each in enumerate(features.encodings) if place not in self._cnns)
@@ -60,10 +62,12 @@ class PictureFeatures:
 
     def load(self, features: Features) -> None:
         self._others.load(self._without_pictures(features))
-        self._scalings = {
-            place: Scaling(*(fold(torch.tensor(array), cnn).to(self._device) for array in features.encodings[place]))
-            for place, cnn in self._cnns.items()
-        }
+        for place, scaling in self._scalings.items():
+            for ours, new in zip(scaling, self._folded(features, place), strict=True):
+                ours.copy_(new, non_blocking=True)
+
+    def _folded(self, features: Features, place: int) -> list[Tensor]:
+        return [fold(torch.tensor(array), self._cnns[place]) for array in features.encodings[place]]
 
     def inputs(self, columns: Sequence[Tensor]) -> list[Tensor]:
         others, first = [x for place, x in enumerate(columns) if place not in self._cnns], columns[0]

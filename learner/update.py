@@ -1,5 +1,6 @@
 """One gradient step, with clipping, Adam and the target and average blends. It never waits for the device."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -53,9 +54,15 @@ class Update:
         self._blends = {name: t.is_floating_point() and bool(t.isfinite().all()) for name, t in average.items()}
         self._adam: Any = _ADAM | {"amsgrad": settings.amsgrad, "weight_decay": settings.weight_decay}
 
-    def named(self, part: str) -> dict[str, Tensor]:
-        """Views of one part of the state, with a network's buffers."""
-        return self._networks.named(self.state[part]) | self._buffers.get(part, {})
+    def named(self, part: str, moved: Callable[[Tensor], Tensor] = lambda tensor: tensor) -> dict[str, Tensor]:
+        """Views of one part of the state, with a network's buffers. The parameters are `moved` as one tensor."""
+        buffers = {name: moved(tensor) for name, tensor in self._buffers.get(part, {}).items()}
+        return self._networks.named(moved(self.state[part])) | buffers
+
+    @property
+    def written(self) -> dict[str, Tensor]:
+        """Every tensor that an update may change."""
+        return self.state | {f"{part} {name}": t for part, some in self._buffers.items() for name, t in some.items()}
 
     def __call__(self, batch: Batch, rates: Rates) -> Fit:
         fit, gradient = self._objective(batch), self._networks.gradient

@@ -232,6 +232,7 @@ class Coordinator:
         if self._stop.hurried:
             self._supervisor.stop_restarting()
         self._just_learned = False
+        self._pipeline.rounds.finish_begun()
         self._supervisor.poll(_POLL_SECONDS / 10 if self._saver.busy else _POLL_SECONDS)
         if self._saver.pump():
             self._summary.checkpointed()

@@ -1,5 +1,6 @@
 """Keeps the learner fed with rounds of batches, as the limiter allows, and passes their priorities back."""
 
+from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
@@ -46,6 +47,8 @@ class Rounds:
         self._sizes, self._batch_size = Sizes.fit(settings), settings.learner.batch_size
         self._learner_open = False
         self._unfinished: _Round | None = None
+        self._in_halves = False  # so that a GPU has the next round while the host packs the last one's results
+        self._beginning, self._begun = 0, deque[Callable[[], None]]()
         self.in_flight = self._promised = 0  # rounds, and their updates
         self.weights: Payload | None = None
         self.version = self.updates = self.trained = 0
@@ -62,6 +65,8 @@ class Rounds:
 
     def leave(self) -> None:
         self._learner_open, self._unfinished = False, None
+        while self._begun:
+            self._begun.popleft()()  # which is lost at once
 
     def start(self, progress: Progress, horizon: float) -> bool:
         """Set one round going, if one may."""
@@ -120,10 +125,31 @@ class Rounds:
             elif self._settings.replay.prioritized:
                 for index, payload in zip(round_.samples, priorities, strict=True):
                     self._shards.send_priorities(index, payload)
+            self._in_halves = report.device != "CPU" and self._supervisor.runtime.parallelism > 0
             self._learned(report)
 
-        call = self._supervisor.call(LEARNER, LearnerRole.train, limit, progress, *round_.samples.values())
-        call.then(done, partial(self._end, limit, round_.updates))
+        def finish() -> None:
+            self._supervisor.call(LEARNER, LearnerRole.finish_round, *[b""] * len(messages)).then(done, lost)
+
+        def answered(begun: bool) -> None:
+            self._beginning -= 1
+            if begun:
+                self._begun.append(finish)
+            else:
+                lost()
+
+        messages, lost = list(round_.samples.values()), partial(self._end, limit, round_.updates)
+        if self._in_halves:
+            self._beginning += 1
+            call = self._supervisor.call(LEARNER, LearnerRole.begin_round, limit, progress, *messages)
+            call.then(lambda _: answered(True), partial(answered, False))
+        else:
+            self._supervisor.call(LEARNER, LearnerRole.train, limit, progress, *messages).then(done, lost)
+
+    def finish_begun(self) -> None:
+        """Call before each wait. A round's results are fetched after the next has begun, if one is on its way."""
+        while self._begun and (self._beginning or len(self._begun) > 1 or self.in_flight == 1):
+            self._begun.popleft()()
 
     def get_state(self) -> dict[str, Any]:
         unfinished = self._unfinished

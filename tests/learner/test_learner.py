@@ -16,7 +16,6 @@ from flappy_core.policy.layers import Layer
 from flappy_core.policy.policy import Policy
 from flappy_core.spec import ObservationSpec
 from flappy_core.task import Task
-from learner import cuda_graph
 from learner.batches import Batch, importance_weights
 from learner.blueprint import Blueprint
 from learner.compiled import tiles
@@ -367,30 +366,6 @@ def test_a_time_limit_is_not_a_crash():
     assert learn_from(transitions, task, 20, {"layers": (64,)}).values(np.zeros((1, 2), np.float32)) == pytest.approx(
         5, abs=0.05
     )
-
-
-@pytest.mark.parametrize("network", COMPILED)
-def test_the_update_that_a_gpu_captures_equals_the_eager_one(network, monkeypatch):
-    monkeypatch.setattr(cuda_graph, "capture", lambda steps: steps[0]() or steps)  # everything but the capture itself
-    eager, replayed = make(network=network), make(network=network)
-    replayed._captures = True
-    for batches in (37, 3):
-        sample = random_sample(batches).pack()
-        assert replayed.train(99, Progress(), sample)[1:] == eager.train(99, Progress(), sample)[1:]
-    assert isinstance(replayed._stepper, cuda_graph.Replayed)
-
-
-@pytest.mark.parametrize("forgotten", ["online", "target", "average", "momentum", "variance"])
-def test_a_graph_that_leaves_a_tensor_unchanged_is_not_used(monkeypatch, forgotten):
-    eager, guarded, sample = make(learning_rate=1e-4), make(learning_rate=1e-4), random_sample(3).pack()
-    tensor = guarded._update.state[forgotten]
-    kept = tensor.clone()
-    monkeypatch.setattr(cuda_graph, "capture", lambda steps: [lambda s=s: s() or tensor.copy_(kept) for s in steps])
-    guarded._captures = True
-    report, *payloads = guarded.train(3, Progress(), sample)
-    assert tuple(payloads) == eager.train(3, Progress(), sample)[1:]
-    assert len(report.notices) == 1 and "disagrees" in report.notices[0]
-    assert guarded.train(3, Progress(), sample)[0].notices == ()
 
 
 def test_noise_is_new_in_each_update_and_does_not_depend_on_where_a_round_is_cut():

@@ -1,8 +1,11 @@
+import itertools
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from distributed.control.flow import Limiter
+from distributed.runtimes.runtime import RoleDiedError
 from tests.distributed.rigs import Shuffled, install
 
 
@@ -72,3 +75,19 @@ def test_the_learner_waits_for_an_evaluation_that_is_overdue(tiny, monkeypatch, 
     rows = tiny({"evaluation.lead": lead}, serial=False, max_updates=400).metrics()
     ahead = max(row["updates"] - row["policy_updates"] for row in rows if "score" in row)
     assert ahead <= 24 + 8 if lead else ahead > 100
+
+
+@pytest.mark.filterwarnings("ignore:restarting learner")
+@pytest.mark.parametrize("kills", [0, 3])
+def test_a_gpu_is_given_the_next_round_before_the_last_ones_results_are_fetched(tiny, monkeypatch, kills):
+    def meddle(_, what):
+        return str(what).endswith("_round") and next(halves) in (9, 20, 31)[:kills] and RoleDiedError("killed")
+
+    halves, runtime = itertools.count(), install(monkeypatch, Shuffled({"learner": 0.1}, meddle))
+    monkeypatch.setattr("learner.learner.device_name", lambda _: "a GPU")
+    summary = tiny({"evaluation.every": 999}, serial=False, max_updates=403).summary
+    assert (summary["updates"], summary["restarts"]) == (403, kills)
+    order = "".join(what[0] for _, what, _ in runtime.calls if str(what).endswith("_round"))
+    assert kills or order.count("b") == order.count("f") > 45
+    begun_ahead = [order[:end].count("b") - order[:end].count("f") for end, what in enumerate(order) if what == "f"]
+    assert kills or sum(ahead > 1 for ahead in begun_ahead) > 40
