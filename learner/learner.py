@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -15,8 +15,7 @@ from torch import Tensor
 
 from flappy_core.codec import pack, unpack
 from flappy_core.compression import decompress
-from flappy_core.errors import DivergedError
-from flappy_core.messages import LearnReport, Priorities, Progress, Sample
+from flappy_core.messages import LearnReport, Progress, Sample
 from flappy_core.roles import LearnerRole, Trained
 from flappy_core.task import Task
 from flappy_core.transitions import as_records
@@ -30,6 +29,7 @@ from learner.losses import Fit, pick_loss
 from learner.module_networks import ModuleNetworks
 from learner.networks import Networks
 from learner.objectives import BuiltInObjective, Objective, UsersObjective
+from learner.rounds import BegunRound
 from learner.scaling import ObservationScaler, ReturnScaler, rescale_outputs
 from learner.settings import LearnerSettings
 from learner.shapes import Weights
@@ -51,25 +51,6 @@ def _build(
         if blueprint.loss:
             return networks, UsersObjective(networks, head, task.spec, units, blueprint.loss)
     return networks, BuiltInObjective(networks, head, pick_loss(settings, blueprint.network, head))
-
-
-class _Begun(NamedTuple):
-    """A round whose updates a GPU may still be making."""
-
-    round: dict[str, Any]
-    samples: list[Sample]
-    version: int
-    units: tuple[float, float]
-    wait: Callable[[], None]
-    """Until the fields below have reached the host."""
-    errors: np.ndarray
-    measured: np.ndarray
-    weights: Callable[[], bytes]
-
-
-def _priorities(samples: Sequence[Sample], errors: np.ndarray) -> list[bytes]:
-    parts = np.split(errors, np.cumsum([sample.keys.shape[1] for sample in samples[:-1]], dtype=int), axis=1)
-    return [Priorities(s.incarnation, s.keys.ravel(), p.ravel()).pack() for s, p in zip(samples, parts, strict=True)]
 
 
 class Learner(LearnerRole):
@@ -100,7 +81,7 @@ class Learner(LearnerRole):
         self._stepper: Stepper | None = None
         self._updates = self._target_copies = 0
         self._unfinished: dict[str, Any] | None = None  # a round that a budget cut short
-        self._begun: deque[_Begun] = deque()
+        self._begun: deque[BegunRound] = deque()
         self._seconds: dict[str, float] = defaultdict(float)
         self._mark: float | None = None
 
@@ -110,7 +91,7 @@ class Learner(LearnerRole):
 
     def begin_round(self, limit: int, progress: Progress, *messages: bytes) -> None:
         self._spent("waiting")
-        fresh = {"messages": messages, "errors": np.empty((0, self._settings.batch_size), np.float32)}
+        fresh: dict[str, Any] = {"messages": messages, "errors": np.empty((0, self._settings.batch_size), np.float32)}
         round_, self._unfinished = fresh if any(messages) else self._unfinished, None
         assert round_ is not None
         samples = [Sample.unpack(message) for message in round_["messages"]]
@@ -126,53 +107,52 @@ class Learner(LearnerRole):
                 self._spent("updating")
             fits, shares = (torch.cat(field) for field in zip(*parts, strict=True))
             fit = Fit(*fits.unbind(1))
-            loss = (self._objective.losses(fit.residuals) * shares).sum(1).mean()
-            numbers = torch.stack(
-                [loss, fit.values.mean(), self._networks.gradient.norm(), self._networks.online.sum()]
+            self._last_values = to_host(fit.values[-1]).numpy()
+            begun = BegunRound(
+                round_["messages"],
+                samples,
+                round_["errors"],
+                self._updates,
+                errors=to_host(fit.errors.abs() * self._returns.scale),
+                metrics={name: to_host(value) for name, value in self._measure(fit, shares).items()},
+                weights_sum=to_host(self._networks.online.sum()),
+                weights=self._packer("online", with_noise=True),
+                arrival=waiter(self.device),
             )
-            results = (to_host(tensor).numpy() for tensor in (fit.errors.abs(), fit.values[-1], numbers))
-            errors, self._last_values, measured = results
-            weights = self._packer("online", with_noise=True)
-        units = self._returns.scale, self._returns.shift
-        self._begun.append(
-            _Begun(round_, samples, self._updates, units, waiter(self.device), errors, measured, weights)
-        )
+        self._begun.append(begun)
         self._spent("updating")
 
     def finish_round(self, *_: bytes) -> Trained:
         self._spent("waiting")
-        begun = self._begun.popleft()
-        self._wait_for(begun)
+        (begun := self._begun.popleft()).wait()
         self._spent("updating")
-        (scale, shift), (loss, mean_output, gradient_norm, _) = begun.units, begun.measured.tolist()
-        errors = np.concatenate([begun.round["errors"], begun.errors * np.float32(scale)])
-        if len(errors) < len(begun.samples[0].keys):
-            self._unfinished, priorities = begun.round | {"errors": errors}, [b""] * len(begun.samples)
-        else:
-            priorities = _priorities(begun.samples, errors)
-        weights = begun.weights()
+        if not begun.is_complete:
+            self._unfinished = {"messages": begun.messages, "errors": begun.all_errors}
+        weights, priorities = begun.weights(), begun.priorities()
         self._spent("sending")
-        metrics = {"loss": loss, "mean_q": mean_output * scale + shift, "gradient_norm": gradient_norm}
+        metrics = {name: float(value) for name, value in begun.metrics.items()}
         rate = float(learning_rate(self._settings, np.array(begun.version)))
         seconds, notices = dict(self._seconds), tuple(self._notices)
         self._seconds, self._notices = defaultdict(float), []
         report = LearnReport(len(begun.errors), begun.version, rate, metrics, seconds, self._device_name, notices)
         return report, weights, *priorities
 
+    def _measure(self, fit: Fit, shares: Tensor) -> dict[str, Tensor]:
+        """The learner's metrics, from a round's (batches, size) fits and importance weights."""
+        return {
+            "loss": (self._objective.losses(fit.residuals) * shares).sum(1).mean(),
+            "mean_q": fit.values.mean() * self._returns.scale + self._returns.shift,
+            "gradient_norm": self._networks.gradient.norm(),
+        }
+
     def _spent(self, activity: str) -> None:
         now = time.perf_counter()
         self._seconds[activity] += now - (self._mark or now)
         self._mark = now
 
-    @staticmethod
-    def _wait_for(*rounds: _Begun) -> None:
-        """Nothing is given out that follows from a round that diverged."""
-        for begun in rounds:
+    def _wait_for_rounds(self) -> None:
+        for begun in self._begun:
             begun.wait()
-            if not (np.isfinite(begun.measured).all() and np.isfinite(begun.errors.max())):
-                raise DivergedError(
-                    f"the loss is no longer finite at update {begun.version:,}. Lower learner.learning_rate."
-                )
 
     def _follow_scales(self, samples: Sequence[Sample]) -> None:
         """Before each round."""
@@ -188,7 +168,7 @@ class Learner(LearnerRole):
             self._observations.observe(both, updates)
             features.load(self._observations.features)
         if scales_returns and (self._returns.started or records["return"].any()):
-            self._wait_for(*self._begun)  # for their last values
+            self._wait_for_rounds()  # for their last values
             # Weights that have never met a reward mean nothing, so there is nothing to keep.
             meaningful = self._returns.started or bool(self._blueprint.initial)
             change = self._returns.observe(
@@ -254,7 +234,7 @@ class Learner(LearnerRole):
         return self._packed("average", with_noise=False)
 
     def _packed(self, part: str, with_noise: bool) -> bytes:
-        self._wait_for(*self._begun)
+        self._wait_for_rounds()
         packer = self._packer(part, with_noise)
         waiter(self.device)()
         return packer()
@@ -281,7 +261,7 @@ class Learner(LearnerRole):
                 tensor.copy_(torch.tensor(arrays[name]))
 
     def get_state(self) -> bytes:
-        self._wait_for(*self._begun)
+        self._wait_for_rounds()
         return pack(
             {
                 "tensors": {part: self._arrays(part) for part in self._update.state},

@@ -78,6 +78,6 @@ class TowardsThree:
 def test_a_new_loss_works_with_both_kinds_of_network_and_a_new_metric_reaches_the_rows(tiny, monkeypatch, network):
     measure = Learner._measure
     monkeypatch.setattr("learner.learner.pick_loss", lambda *_: TowardsThree())
-    monkeypatch.setattr(Learner, "_measure", lambda *given: measure(*given) | {"top_q": float(given[1].values.max())})
+    monkeypatch.setattr(Learner, "_measure", lambda *given: measure(*given) | {"top_q": given[1].values.max()})
     *_, last = (row for row in tiny(network, max_updates=600).metrics() if "loss" in row)
     assert last["mean_q"] == pytest.approx(3, abs=0.1) and last["top_q"] > last["mean_q"]
