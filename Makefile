@@ -1,4 +1,4 @@
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 INSTALL := pip install --quiet --constraint constraints.txt
 # Tests start hundreds of processes, and each would compile the source anew.
@@ -49,6 +49,7 @@ test-cluster: setup
 	$(BIN)/pytest -m cluster $(ARGS)
 
 # With a Python that already has torch, the other dependencies and pytest. Needs no Ray.
+gpu-check: PYTHON = python3
 gpu-check:
 	$(PYTHON) -c 'from learner.devices import pick_device; pick_device("cuda", print)'
 	$(PYTHON) -m pytest tests/learner/test_cuda.py
@@ -69,7 +70,7 @@ benchmark: setup-peers .venv-peers/torchrl/ready
 benchmark-quick: setup-peers .venv-peers/torchrl/ready
 	.venv-peers/bin/python -m benchmarks.race --seeds 101 --peer-seconds 20 --rate-seconds 5 $(ARGS)
 
-# Without their dependencies: MiniGrid asks for pygame-ce, which changes PLE's game, and works as well with pygame.
+# Box2D is built from source, which needs swig and a C++ compiler.
 .venv/tasks/ready: benchmarks/tasks.txt | .venv/ready
 	$(BIN)/$(INSTALL) --no-deps --upgrade --target $(@D) --requirement $<
 	touch $@

@@ -44,10 +44,10 @@ file_mounts:
 rsync_exclude: [.git, deploy/auth_token, .venv*, __pycache__, "*.egg-info"]
 rsync_filter: [.gitignore]
 
-# Every node needs the same Python, 3.11 or later, whatever its image has.
+# Every node needs the same Python, 3.14, whatever its image has.
 setup_commands:
   - python3 -m pip install --quiet --user uv
-  - test -d ~/flappy-venv || python3 -m uv venv --seed --python 3.11 ~/flappy-venv
+  - test -d ~/flappy-venv || python3 -m uv venv --seed --python 3.14 ~/flappy-venv
   - ~/flappy-venv/bin/pip install --quiet --constraint ~/flappy-apex/constraints.txt --editable "$HOME/flappy-apex[s3]" boto3
   - grep -q flappy-venv ~/.bashrc || echo 'export PATH=~/flappy-venv/bin:$PATH' >> ~/.bashrc
 head_setup_commands:

@@ -1,5 +1,5 @@
 # From the checkout's root: docker build -f deploy/Dockerfile -t flappy-apex:0.1.0 .
-FROM python:3.11-slim
+FROM python:3.14-slim
 
 # KubeRay's health checks call wget.
 RUN apt-get update && apt-get install -y --no-install-recommends wget && rm -rf /var/lib/apt/lists/*

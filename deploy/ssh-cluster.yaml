@@ -1,4 +1,4 @@
-# A cluster of your own machines. Each needs ssh, rsync and the same python3, 3.11 or later.
+# A cluster of your own machines. Each needs ssh, rsync and the same python3.14.
 # Fill in the addresses, the user and the key, then from the checkout's root:
 #
 #   ray up deploy/ssh-cluster.yaml
@@ -25,7 +25,7 @@ rsync_exclude: [.git, deploy/auth_token, .venv*, __pycache__, "*.egg-info"]
 rsync_filter: [.gitignore]
 
 setup_commands:
-  - test -d ~/flappy-venv || python3 -m venv ~/flappy-venv
+  - test -d ~/flappy-venv || python3.14 -m venv ~/flappy-venv
   - ~/flappy-venv/bin/python -m pip install --quiet --constraint ~/flappy-apex/constraints.txt --editable ~/flappy-apex
   - grep -q flappy-venv ~/.bashrc || echo 'export PATH=~/flappy-venv/bin:$PATH' >> ~/.bashrc
 head_setup_commands:

@@ -12,7 +12,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, TypeVar, overload
+from typing import Any, overload
 
 import numba
 from llvmlite import binding
@@ -20,15 +20,13 @@ from llvmlite import binding
 import flappy_core
 from flappy_core.packages import package_folder, source_files
 
-F = TypeVar("F", bound=Callable[..., Any])
-
 _folders: dict[str, Path | None] = {}
 
 
 @overload
-def kernel(function: F, /, **options: Any) -> F: ...
+def kernel[F: Callable[..., Any]](function: F, /, **options: Any) -> F: ...
 @overload
-def kernel(**options: Any) -> Callable[[F], F]: ...
+def kernel[F: Callable[..., Any]](**options: Any) -> Callable[[F], F]: ...
 def kernel(function: Any = None, /, *, signature: Any = None, **options: Any) -> Any:
     """In place of `numba.njit(cache=True)`."""
     if function is None:

@@ -33,7 +33,7 @@ def enlarged(picture: np.ndarray, height: int) -> pygame.Surface:
 
 def as_seen(frame: np.ndarray, height: int) -> pygame.Surface:
     """A (height, width, channels) frame of an observation. Where those are not grey or colour, each gets a hue."""
-    values, channels = frame.astype(np.float32), frame.shape[2]
+    values, channels = frame.astype(np.float64), frame.shape[2]
     if frame.dtype != np.uint8 or frame.max() < 32:
         values = (values - values.min()) * 255 / (np.ptp(values) or 1)
     hues = [colorsys.hsv_to_rgb(channel / channels, channels > 1, 1) for channel in range(channels)]

@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, NamedTuple, Self, TypeVar
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -16,7 +16,6 @@ from flappy_core.task import Task
 from learner.devices import waiter
 from learner.settings import LearnerSettings
 
-T = TypeVar("T")
 _CHUNK = 16  # batches at most: enough to repay a transfer to a GPU
 _CHUNK_BYTES = 4 << 20  # of inputs, so that a chunk stays in a CPU's cache
 _GPU_CHUNK_BYTES = 128 << 20
@@ -141,7 +140,7 @@ class Feeder:
         def prepared(start: int, tensors: list[Tensor]) -> Batch:
             return Batch.of([x[max(first - start, 0) : last - start] for x in self._batches(*tensors).tensors])
 
-        def in_turn(make: Callable[[int], T]) -> Iterator[T]:
+        def in_turn[T](make: Callable[[int], T]) -> Iterator[T]:
             return self._in_threads(make, starts) if compressed else map(make, starts)
 
         def on_the_cpu() -> Iterator[Batch]:
@@ -151,7 +150,7 @@ class Feeder:
             return on_the_cpu()
         return map(prepared, starts, map(self._received, in_turn(lambda start: self._sent(decoded(start)))))
 
-    def _in_threads(self, make: Callable[[int], T], starts: range) -> Iterator[T]:
+    def _in_threads[T](self, make: Callable[[int], T], starts: range) -> Iterator[T]:
         """They start at once, and keep a few chunks ahead."""
         coming = deque(self._threads.submit(make, start) for start in starts[: self._ahead])
 

@@ -1,4 +1,5 @@
 import copy
+import re
 import shlex
 
 import pytest
@@ -44,3 +45,9 @@ def test_the_rayjob_has_valid_flags_room_for_its_actors_and_our_ray():
     cpus = workers["template"]["spec"]["containers"][0]["resources"]["limits"]["cpu"]
     assert settings.mirror and settings.actors <= workers["maxReplicas"] * cpus
     assert f"ray=={spec['rayClusterSpec']['rayVersion']}" in (ROOT / "constraints.txt").read_text().split()
+
+
+def test_every_file_asks_for_the_same_python():
+    version = (ROOT / ".python-version").read_text().strip()
+    for name in ("pyproject.toml", "cluster.yaml", "deploy/ssh-cluster.yaml", "deploy/Dockerfile", "README.md"):
+        assert set(re.findall(r"(?i)python[ :=\">]*(3\.\d+)", (ROOT / name).read_text())) == {version}, name

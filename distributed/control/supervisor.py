@@ -4,7 +4,7 @@ import time
 from collections import Counter, deque
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field, replace
-from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
+from typing import Any, Concatenate
 
 from distributed.options.settings import SupervisionSettings
 from distributed.runtimes.roles import Role, RoleName
@@ -12,9 +12,6 @@ from distributed.runtimes.runtime import PayloadLostError, Reply, RoleDiedError,
 from flappy_core.errors import EnvError, FlappyError
 from flappy_core.user_code import described
 
-T = TypeVar("T")
-P = ParamSpec("P")
-R = TypeVar("R")
 _FORGIVEN_AFTER = 60.0  # seconds without an exception
 _SET_UP = {
     "set_state",
@@ -29,7 +26,7 @@ def nothing(*_: Any) -> None:
     pass
 
 
-class Call(Generic[R]):
+class Call[R]:
     """A call to a role. Its answer never comes before the next poll, so there is time to say what follows."""
 
     def __init__(self, method: str, refused: bool = False) -> None:
@@ -88,7 +85,7 @@ class Supervisor:
     def idle(self) -> bool:
         return not self._owners
 
-    def call(
+    def call[T, **P, R](
         self, name: RoleName[T], method: Callable[Concatenate[T, P], R], /, *arguments: P.args, **_: P.kwargs
     ) -> Call[R]:
         """Arguments go by position."""

@@ -2,7 +2,7 @@
 
 import difflib
 from collections.abc import Iterable, Mapping
-from typing import Any, TypeVar, get_args
+from typing import Any, get_args
 
 from pydantic import ValidationError
 from pydantic.fields import FieldInfo
@@ -15,7 +15,6 @@ from flappy_core.section import Section
 from flappy_games.catalog import make_game
 from flappy_games.settings import GameSettings
 
-S = TypeVar("S", bound=Section)
 # In place of a game's defaults for its pictures.
 _OWN_ENCODER: Values = {"network.cnn": "none", "network.layer_norm": False, "picture_size": None}
 _BY_CNN: dict[str, Values] = {
@@ -128,7 +127,7 @@ def _with_nones(values: Values, known: dict[str, FieldInfo]) -> Values:
     return {name: None if is_none(name, value) else value for name, value in values.items()}
 
 
-def build(model: type[S], values: Values) -> S:
+def build[S: Section](model: type[S], values: Values) -> S:
     known = fields(model)
     nested: dict[str, Any] = {}
     for name, value in _with_nones(values, known).items():

@@ -12,7 +12,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from distributed.control.supervisor import Call, Supervisor
 from distributed.options.settings import Settings
@@ -24,7 +24,6 @@ from flappy_core.messages import ShardReport
 from flappy_core.roles import ActorRole, Payload, ShardRole
 from flappy_core.storage.checkpoints import CheckpointWriter
 
-R = TypeVar("R")
 _PART_BYTES = 8 << 20
 _PARTS_IN_FLIGHT, _PARTS_IN_MEMORY = 4, 32
 _LARGE_BYTES, _SPARE_BYTES = 100e6, 1e9  # a write that is large has to leave the disk some room
@@ -98,7 +97,7 @@ class Saver:
     def _capture(self) -> None:
         self._state = self._run_state() | {"learner": self._snapshots.latest}
 
-    def _await(self, call: Call[R], done: Callable[[R], None]) -> None:
+    def _await[R](self, call: Call[R], done: Callable[[R], None]) -> None:
         def lost() -> None:
             self._calls -= 1
 

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any, Generic, Literal, TypeVar
+from typing import Any, Literal
 
 import numpy as np
 
@@ -15,12 +15,11 @@ from flappy_core.task import Task
 from flappy_games.game import Game
 from learner.blueprint import Blueprint
 
-T = TypeVar("T")
 Kind = Literal["actor", "replay", "learner", "evaluator"]
 STREAMS = ("actor", "replay", "learner", "evaluator", "coordinator")
 
 
-class RoleName(str, Generic[T]):
+class RoleName[T](str):
     """Tells mypy which methods can be called on the role."""
 
 

@@ -1,6 +1,5 @@
 """Says what is missing for real PLE, without loading it."""
 
-import importlib.metadata
 import importlib.util
 
 from flappy_core.errors import InputError
@@ -14,8 +13,3 @@ def require_ple() -> None:
             "https://github.com/ntasfi/PyGame-Learning-Environment#installation, or use --engine fast."
         )
     require("ple", "--engine ple", "pygame", "PIL")
-    if any(importlib.metadata.distributions(name="pygame-ce")):
-        raise InputError(
-            "pygame-ce rounds positions differently from pygame, which changes PLE's game. "
-            "Run: pip uninstall pygame-ce pygame && pip install pygame"
-        )

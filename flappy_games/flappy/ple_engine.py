@@ -38,8 +38,11 @@ class PleEngine(FlappyStarts):
             from ple import PLE
             from ple.games.flappybird import FlappyBird
 
+            from flappy_games.flappy.ple_sprites import round_centres
+
             self._ples = [PLE(FlappyBird(*level), rng=gaps) for gaps in self._gaps]
         for ple in self._ples:
+            round_centres(ple.game.player, *ple.game.pipe_group)
             # All games would share the display. And drawing is most of a step, so it is done only for `screens`.
             size = (level.width, round(rules.ground_y(level.floats))) if screens else (0, 0)
             ple.game.screen = pygame.Surface(size, 0, 32, (0xFF0000, 0xFF00, 0xFF, 0))

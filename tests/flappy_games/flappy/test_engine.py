@@ -5,6 +5,8 @@ from flappy_core.errors import InputError
 from flappy_games.flappy.engine import FlappyEngine
 from flappy_games.flappy.level import Course, Level
 from flappy_games.flappy.ple_engine import PleEngine
+from flappy_games.flappy.ple_sprites import round_centres
+from flappy_games.rendering import pygame
 from tests.flappy_games.flappy.recordings import RECORDINGS, pilot, read
 from tests.support import SHARED, needs_ple, needs_shared, seed
 
@@ -80,3 +82,15 @@ def test_a_course_survives_its_file(tmp_path):
     assert Course.load(tmp_path / "course.json") == course
     with pytest.raises(InputError, match="from 25 to 192"):
         Course(Level(), [193])
+
+
+def test_ples_sprites_round_their_centres_as_pygame_did():
+    class Pipe(pygame.sprite.Sprite):
+        def move(self, x):
+            self.rect = pygame.Rect(0, 0, 52, 10)
+            self.rect.center = (x, 5)
+            return self.rect.left + 26
+
+    (pipe := Pipe()).move(0)
+    round_centres(pipe)
+    assert [pipe.move(x) for x in (7.4, 7.5, 8.5, -7.5, -7.4)] == [7, 8, 9, -8, -7]
