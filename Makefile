@@ -33,7 +33,7 @@ setup-peers: .venv-peers/ready
 
 # TorchRL's compiled sum tree loads only with the torch that it was built against, so it gets one of its own.
 .venv-peers/torchrl/ready: | .venv-peers/ready
-	.venv-peers/bin/pip install --quiet --upgrade --target $(@D) torchrl==0.15.0 torch==2.14.1
+	.venv-peers/bin/pip install --quiet --upgrade --target $(@D) torchrl==0.15.1 torch==2.16.0
 	touch $@
 
 train: .venv/trains

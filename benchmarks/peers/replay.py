@@ -1,6 +1,6 @@
 """Prioritized buffers as three actions each: update a round's priorities, sample a round, insert a message.
 
-The peers store a transition as one row, which is their fastest layout. Only our shard also pays for msgpack.
+The peer stores a transition as one row, which is its fastest layout. Only our shard also pays for msgpack.
 """
 
 import sys
@@ -15,21 +15,6 @@ from benchmarks.parts import MESSAGE, ROUND, changing_errors, replay_rates, shar
 def float_rows():
     message = transitions(MESSAGE)
     return message.rows.view(np.float32), message.priorities
-
-
-def cpprb(capacity):
-    from cpprb import PrioritizedReplayBuffer
-
-    rows, priorities = float_rows()
-    buffer = PrioritizedReplayBuffer(capacity, {"row": {"shape": rows.shape[1]}}, alpha=0.9)
-    while buffer.get_stored_size() < capacity:
-        buffer.add(row=rows, priorities=priorities)
-    keys, errors = buffer.sample(ROUND)["indexes"], cycle(changing_errors().astype(np.float64))
-    return {
-        "updated": lambda: buffer.update_priorities(keys, next(errors)),
-        "sampled": lambda: buffer.sample(ROUND, beta=0.2),
-        "inserted": lambda: buffer.add(row=rows, priorities=priorities),
-    }
 
 
 def torchrl(capacity):
@@ -50,7 +35,7 @@ def torchrl(capacity):
     }
 
 
-BUFFERS = {"ours": shard_actions, "cpprb": cpprb, "TorchRL": torchrl}
+BUFFERS = {"ours": shard_actions, "TorchRL": torchrl}
 
 
 def rates(name, capacity):

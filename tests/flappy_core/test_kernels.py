@@ -55,5 +55,6 @@ def test_source_that_is_edited_under_a_running_process_is_never_cached_as_the_ne
         "@kernel\ndef read():\n    return VALUE\n"
     )
     read = "from learner.reads import read; print(read())"
-    edit = f"import flappy_core.constant, time; time.sleep(0.1); open({str(constant)!r}, 'w').write('VALUE = 22')"
+    # Python itself misses an edit that keeps a file's size, within the second in which it was written.
+    edit = f"import flappy_core.constant, time; time.sleep(0.1); open({str(constant)!r}, 'w').write('VALUE=22')"
     assert [python(f"{edit}; {read}"), python(read)] == [1, 22]
