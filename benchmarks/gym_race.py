@@ -63,6 +63,10 @@ ZOO = {
     },
 }
 
+# The command itself spends few steps on scoring and wants a margin over the threshold, so it notices a solution late.
+AS_A_PEER = "--evaluation.share", "none", "--evaluation.picking-episodes", 12
+OURS = {"Ray": (), "serial": ("--serial",), "serial, judged as a peer is": ("--serial", *AS_A_PEER)}
+
 
 def peer(env, algorithm, seed, seconds):
     from benchmarks.peers import sb3
@@ -79,12 +83,12 @@ def main():
     parser.add_argument("--seeds", type=seeds, default=seeds("101-105"))
     parser.add_argument("--envs", nargs="+", default=list(ZOO), choices=list(ZOO))
     parser.add_argument("--peer-seconds", type=float, default=600, help="Stop a peer here, for a lower bound.")
-    options, results, ratios = parser.parse_args(), {}, {"Ray": [], "serial": []}
+    options, results, ratios = parser.parse_args(), {}, {name: [] for name in OURS}
     for env in options.envs:
         results[env] = sides = {name: [] for name in (*ratios, *ZOO[env])}
         for seed in options.seeds:
-            for name in ratios:
-                sides[name].append(train_once("--env", env, "--seed", seed, "--serial", name == "serial"))
+            for name, flags in OURS.items():
+                sides[name].append(train_once("--env", env, "--seed", seed, *flags))
             sides["PPO"].append(run_peer(peer, env, "PPO", seed, options.peer_seconds))
         # Only the better median counts, so DQN is stopped a little after PPO's.
         seconds = min(1.1 * statistics.median(run["seconds"] for run in sides["PPO"]), options.peer_seconds)
