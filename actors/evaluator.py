@@ -19,6 +19,8 @@ from flappy_games.scoring import Match, Results, Scorer, child_seed
 _SLICE_SECONDS = 0.25
 _MOST_GAMES, _FEWEST_GAMES, _MOST_FAILURES = 100_000, 10, 5
 _LONGEST_GAME, _LONGEST_CONFIRMATION = 4, 16  # times the steps that a ranking may take
+# Standard errors. Two are too few: a run tries many policies, and 100 games may all miss a rare disaster.
+_MARGIN = 3
 _TRYING, _CONFIRMING, _REPORTING, _REHEARSING, _RANKING = range(5)  # no two of these share a game
 
 
@@ -112,14 +114,14 @@ class Evaluator(EvaluatorRole):
             if len(results) < episodes:
                 return request.steps is not None and len(results) >= 5 and results.mean + results.error < target
             # Looking after every game would give luck that many more chances.
-            is_above = len(results) % episodes == 0 and results.mean >= target + 2 * results.error
+            is_above = len(results) % episodes == 0 and results.mean >= target + _MARGIN * results.error
             return is_above or results.mean < target or results.steps >= most_steps
 
         match = self._match(_CONFIRMING, policy, _MOST_GAMES, enough=is_clear, batch=episodes, needed=target)
         results = yield from self._play(policy, match, request.seconds)
         if request.steps is None and len(results) >= episodes:
             return results.mean >= target
-        return len(results) >= min(_FEWEST_GAMES, episodes) and results.mean - 2 * results.error >= target
+        return len(results) >= min(_FEWEST_GAMES, episodes) and results.mean - _MARGIN * results.error >= target
 
     def _stream(self, *key: int) -> np.random.SeedSequence:
         return child_seed(self._seed, *key)

@@ -76,14 +76,25 @@ def test_hard_ranking_games_do_not_keep_a_policy_from_solving(monkeypatch, means
     assert (evaluated(random_policy(), 100, EvaluationRequest("rank", target=10)).solved, means) == (solved, [])
 
 
-@pytest.mark.parametrize(("mean", "least", "most"), [(-0.3, 0, 0), (-0.01, 0, 3), (0.5, 20, 30)])
-def test_noisy_scores_do_not_solve_by_luck(mean, least, most):
-    game = a_game(env=cue_with(rounds=1, pay=lambda self, _: self.np_random.normal(mean, 3)))
+def times_solved(pay, tries):
+    game = a_game(env=cue_with(rounds=1, pay=lambda self, _: pay(self.np_random)))
     policy, count = Policy.of_layers((Layer.of([[0, 0, 0], [0, 0, 1]]),)), 0
-    for number in range(30):  # 100 games alone would pass the weakest 5 times
+    for number in range(tries):
         evaluator = Evaluator(game, EvaluationSettings(), seed(number))
         result = evaluator.begin(policy.pack(), EvaluationRequest("rank", target=0, steps=64))
         while result is None:
             result = evaluator.go_on()
         count += result.solved
-    assert least <= count <= most
+    return count
+
+
+@pytest.mark.parametrize(("mean", "least", "most"), [(-0.3, 0, 0), (-0.01, 0, 1), (0.5, 20, 30)])
+def test_noisy_scores_do_not_solve_by_luck(mean, least, most):
+    assert (
+        least <= times_solved(lambda rng: rng.normal(mean, 3), 30) <= most
+    )  # 100 games alone pass the weakest 5 times
+
+
+def test_a_rare_disaster_seldom_goes_unnoticed():
+    """As an Acrobot that sometimes never gets up: the mean is -2.5, and that of the other games is 3.6."""
+    assert times_solved(lambda rng: -400 if rng.random() < 0.015 else rng.normal(3.6, 20), 100) <= 5
