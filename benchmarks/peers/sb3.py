@@ -15,6 +15,8 @@ from benchmarks.peers.judging import TIME_LIMIT, Referee, features_of
 class EngineVecEnv(VecEnv):
     """As thin as its interface allows, so that the peer pays nothing for using our engine."""
 
+    time_limit = TIME_LIMIT
+
     def __init__(self, game, games, seed):
         self.engine, self.features = game.engine(games, np.random.SeedSequence(seed)), features_of(game)
         self.lengths = np.zeros(games, np.int64)
@@ -30,7 +32,9 @@ class EngineVecEnv(VecEnv):
     def step_wait(self):
         step = self.engine.step(self.actions)
         self.lengths += 1
-        ended, infos = step.terminated | (self.lengths >= TIME_LIMIT), [{}] * self.num_envs
+        ended, infos = step.terminated | (self.lengths >= self.time_limit), [{}] * self.num_envs
+        if step.truncated is not None:
+            ended |= step.truncated
         if ended.any():
             last = self.reset()
             for game in np.flatnonzero(ended):
