@@ -26,6 +26,7 @@ setup-ci: setup
 
 setup-peers: .venv-peers/ready
 
+# Box2D, here and for benchmark-gym, is built from source. That needs swig and a C++ compiler.
 .venv-peers/ready: pyproject.toml benchmarks/peers/requirements.txt
 	$(PYTHON) -m venv .venv-peers
 	.venv-peers/bin/pip install --quiet --editable '.[ple,report]' --requirement benchmarks/peers/requirements.txt
@@ -70,7 +71,6 @@ benchmark: setup-peers .venv-peers/torchrl/ready
 benchmark-quick: setup-peers .venv-peers/torchrl/ready
 	.venv-peers/bin/python -m benchmarks.race --seeds 101 --peer-seconds 20 --rate-seconds 5 $(ARGS)
 
-# Box2D is built from source, which needs swig and a C++ compiler.
 .venv/tasks/ready: benchmarks/tasks.txt | .venv/ready
 	$(BIN)/$(INSTALL) --no-deps --upgrade --target $(@D) --requirement $<
 	touch $@
