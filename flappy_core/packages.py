@@ -2,7 +2,9 @@
 
 import os
 import site
+import sys
 import sysconfig
+from importlib.machinery import ModuleSpec, PathFinder
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -37,6 +39,16 @@ def is_installed_package(path: Path) -> bool:
 def is_installed(path: Path) -> bool:
     """As a package, or with Python itself."""
     return is_installed_package(path) or path.resolve().is_relative_to(os.path.realpath(sysconfig.get_path("stdlib")))
+
+
+def needs_current_folder(top: str) -> bool:
+    """Whether a user's module is sought there too. A folder of its name with no __init__.py does not hide it."""
+    spec = find_spec(top)
+    return spec is None or spec.origin is None
+
+
+def find_users_spec(top: str) -> ModuleSpec | None:
+    return PathFinder.find_spec(top, [*sys.path, os.getcwd()]) if needs_current_folder(top) else find_spec(top)
 
 
 def refuse_shadowing() -> None:

@@ -10,10 +10,9 @@ import os
 import sys
 from contextlib import suppress
 from importlib.machinery import PathFinder
-from importlib.util import find_spec
 from pathlib import Path
 
-from flappy_core.packages import is_installed_package
+from flappy_core.packages import find_users_spec, is_installed_package
 
 
 def remember(reference: str, called: bool) -> None:
@@ -48,7 +47,7 @@ def _files(module: str) -> list[Path]:
     if not all(part.isidentifier() for part in parts):
         return []
     try:
-        specs = [find_spec(top) or PathFinder.find_spec(top, [os.getcwd()])]
+        specs = [find_users_spec(top)]
     except ValueError:  # it was loaded from no file
         return []
     for part in inner:

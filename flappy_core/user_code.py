@@ -4,20 +4,20 @@ Settings hold each as text, so that a run can store it: `MODULE:NAME` for what c
 function from a script or a notebook, which has to be passed again.
 """
 
+import os
 import pkgutil
 import re
 import sys
 import traceback
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from importlib import import_module
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 from flappy_core.arguments import must_be_passed, restored, stored_form
 from flappy_core.errors import EnvError, FlappyError, InputError, UnnamedCodeError
-from flappy_core.packages import PACKAGES, is_installed
+from flappy_core.packages import PACKAGES, find_users_spec, is_installed, needs_current_folder
 from flappy_core.section import clean_reference, split_list
 from flappy_core.silence import redirected
 from flappy_core.trust import is_trusted, remember
@@ -149,7 +149,7 @@ class UserCode:
                 f"{reference} was made by a Python function. Pass that function as {setting}= through the Python API."
             )
         module, _, name = reference.partition(":")
-        with blamed_on(f"cannot load {setting} ({reference})"):
+        with blamed_on(f"cannot load {setting} ({reference}){hidden_note(module)}"):
             found = import_users_module(module)
             for attribute in name.split("."):
                 found = getattr(found, attribute)
@@ -166,10 +166,21 @@ class UserCode:
 
 
 def import_users_module(module: str) -> Any:
-    if not find_spec(module.partition(".")[0]):
+    if "" not in sys.path and needs_current_folder(module.partition(".")[0]):
         sys.path.append("")  # `python -m` looks in the current folder, and `flappy` should too
     with redirected(1, 2):
         return import_module(module)
+
+
+def hidden_note(module: str) -> str:
+    """For an error, where the current folder has this module and Python takes another of its name."""
+    path = Path(*module.split("."))
+    with suppress(ValueError, OSError):
+        here = next((file for file in (path.with_suffix(".py"), path / "__init__.py") if file.is_file()), None)
+        found = here and find_users_spec(top := module.partition(".")[0])
+        if found and found.origin and Path(os.path.relpath(found.origin)).parts[0] not in (top, f"{top}.py"):
+            return f", since {found.origin} hides {here}, which needs another name"
+    return ""
 
 
 def _importable_name(function: Any) -> str | None:

@@ -18,7 +18,7 @@ from gymnasium.vector import VectorEnv
 
 from flappy_core.arguments import must_be_passed, restored
 from flappy_core.errors import InputError
-from flappy_core.user_code import UserCode, blamed_on, import_users_module, is_label
+from flappy_core.user_code import UserCode, blamed_on, hidden_note, import_users_module, is_label
 from flappy_games.gym.native import OneOfVector
 from flappy_games.settings import GameSettings
 
@@ -180,7 +180,7 @@ def _find(env: str, code: UserCode) -> EnvSpec:
         package = _package_of(name)
         if package and not (module or find_spec(package)):
             raise InputError(f"env ({env}) needs its package. Run: pip install {package.replace('_', '-')}")
-        with blamed_on(f"env ({env}) is not flappy, bars or a Gymnasium id"):
+        with blamed_on(f"env ({env}) is not flappy, bars or a Gymnasium id{hidden_note(module)}"):
             imported = (module or package) and import_users_module(module or package)
             if package == "minatar" and not any(known.startswith("MinAtar/") for known in gymnasium.registry):
                 import_users_module("minatar.gym").register_envs()
@@ -195,4 +195,4 @@ def _find(env: str, code: UserCode) -> EnvSpec:
         return gymnasium.spec(get_env_id(namespace, base, latest))
     except gymnasium.error.Error as error:
         kinds = f"an id, class or function of {module}" if module else "flappy, bars or a Gymnasium id"
-        raise InputError(f"env ({env}) is not {kinds}: {error}") from None
+        raise InputError(f"env ({env}) is not {kinds}{hidden_note(module)}: {error}") from None

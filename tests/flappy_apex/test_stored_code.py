@@ -123,6 +123,28 @@ def test_wrappers_encoders_and_losses_follow_the_same_rule(monkeypatch, tmp_path
     del sys.modules["own"]
 
 
+@pytest.mark.parametrize("package", [False, True])
+def test_a_folder_of_the_same_name_elsewhere_on_the_path_hides_nothing(monkeypatch, package):
+    for folder in ("theirs", "elsewhere/theirs"):
+        Path(folder).mkdir(parents=True)
+    Path("theirs/mod.py").write_text(MODULE + "def wrap(env): return env")
+    if package:
+        Path("theirs/__init__.py").touch()
+    monkeypatch.setenv("PYTHONPATH", str(Path("elsewhere").absolute()))
+    flappy("train", *flags(TINY), "--env", ENV, "--wrapper", "theirs.mod:wrap", "--run-dir", "run")
+    flappy("evaluate", "run", "--episodes", 2)
+    assert "If you trust" in flappy("evaluate", "run", status=2, user="another").stderr
+    shipped = "import_users_module('theirs.mod'); print(paths_to_ship(['theirs.mod'])[-1])"
+    imports = "from flappy_core.user_code import *; from distributed.runtimes.on_ray.shipping import *"
+    assert run([sys.executable, "-Pc", f"{imports}; {shipped}"]).stdout.strip() == str(Path("theirs").absolute())
+
+
+@pytest.mark.parametrize("flag", ["--env", "--wrapper"])
+def test_a_module_that_an_installed_one_hides_is_said_to_be(flag):
+    Path("csv.py").write_text("def make(env=None): return env")
+    assert "csv.py hides csv.py" in flappy("train", "--env", "CartPole-v1", flag, "csv:make", status=2).stderr
+
+
 @pytest.mark.parametrize(
     ("wrapper", "runs"),
     [("gymnasium.wrappers:RecordEpisodeStatistics", True), ("builtins:print", False), ("pytest:main", False)],

@@ -5,6 +5,7 @@ import os
 import sys
 from collections.abc import Collection
 from pathlib import Path
+from types import ModuleType
 
 from flappy_core.errors import FlappyError
 from flappy_core.packages import PACKAGES, is_installed, package_folder, source_files
@@ -42,7 +43,9 @@ def paths_to_ship(modules: Collection[str]) -> list[str]:
 
 
 def _location(module: str) -> Path | None:
-    """The file of a top-level module, or the folder of a package."""
+    """The file of a top-level module, or the folder of a package: of several, one that something was imported from."""
     attributes = getattr(sys.modules[module], "__dict__", {})
-    found = next(iter(attributes.get("__path__") or ()), None) or attributes.get("__file__")
+    files = [str(vars(part).get("__file__")) for part in attributes.values() if isinstance(part, ModuleType)]
+    folders = sorted(attributes.get("__path__") or (), key=lambda each: not any(f.startswith(each) for f in files))
+    found = next(iter(folders), None) or attributes.get("__file__")
     return Path(found).absolute() if isinstance(found, str) and os.path.exists(found) else None
