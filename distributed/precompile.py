@@ -31,13 +31,16 @@ def precompile(roles: Iterable[Role]) -> None:
             _store()
         elif role.kind != "learner":
             _play(role)
-        elif _uses_tiles(role):
-            import_module("learner.compiled.tiles")
+        elif kernels := _learners_kernels(role):
+            import_module(f"learner.compiled.{kernels}")
 
 
-def _uses_tiles(role: Role) -> bool:
-    compiled = role.blueprint is not None and role.blueprint.compiled
-    return compiled and role.settings.device != "cuda" and role.settings.learner.fits_tiles
+def _learners_kernels(role: Role) -> str | None:
+    if role.blueprint is None or role.settings.device == "cuda":
+        return None
+    if role.blueprint.skips_background(role.task, role.settings.learner):
+        return "sites"
+    return "tiles" if role.blueprint.compiled and role.settings.learner.fits_tiles else None
 
 
 def _play(role: Role) -> None:
@@ -72,7 +75,7 @@ def precompile_once_here(roles: Iterable[Role]) -> None:
     with (folders[0] / "lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         for role in roles:
-            variant = role.game.kind if role.game else _uses_tiles(role)
+            variant = role.game.kind if role.game else _learners_kernels(role)
             markers = [folder / f"compiled-{role.kind}-{variant}-{role.settings.until}" for folder in folders]
             if not all(marker.exists() for marker in markers):
                 precompile([role])

@@ -81,6 +81,16 @@ def _add_product(_: Any, sums: Any, left: Any, right: Any) -> Any:
 
 
 @intrinsic
+def _add(_: Any, left: Any, right: Any) -> Any:
+    return left(left, left), lambda _, builder, __, arguments: builder.fadd(*arguments)
+
+
+@intrinsic
+def _subtract(_: Any, left: Any, right: Any) -> Any:
+    return left(left, left), lambda _, builder, __, arguments: builder.fsub(*arguments)
+
+
+@intrinsic
 def _if_below(_: Any, left: Any, right: Any, then: Any, otherwise: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return builder.select(builder.fcmp_ordered("<", *arguments[:2]), *arguments[2:])
@@ -106,30 +116,38 @@ item: Any = _item
 store: Any = _store
 spread: Any = _spread
 add_product: Any = _add_product
+add: Any = _add
+subtract: Any = _subtract
 if_below: Any = _if_below
 total: Any = _total
 
 
 @njit(inline="always")
-def clip(values: Any, low: float, high: float) -> Any:
-    """Of COLUMNS values. NaN stays NaN."""
-    lows, highs = spread(low, COLUMNS), spread(high, COLUMNS)
+def clip(values: Any, lows: Any, highs: Any) -> Any:
+    """NaN stays NaN."""
     values = if_below(values, lows, lows, values)
     return if_below(highs, values, highs, values)
 
 
 @njit(inline="always")
-def tile(sums: Any, weights: Any, units: Any, step: int, inputs: Any, first: int, stride: int, rows: int) -> Any:
-    """Add, to each of UNITS sums, its unit's weights times `rows` rows of COLUMNS inputs.
+def where_between(values: Any, lows: Any, highs: Any, then: Any, otherwise: Any) -> Any:
+    return if_below(lows, values, if_below(values, highs, then, otherwise), otherwise)
+
+
+@njit(inline="always")
+def tile(
+    sums: Any, weights: Any, units: Any, step: int, inputs: Any, first: int, stride: int, rows: int, width: int
+) -> Any:
+    """Add, to each of UNITS sums, its unit's weights times `rows` rows of `width` inputs.
 
     `units` are the places of each unit's first weight, and `step` leads to its next. `first` and `stride` are the same
     for the rows.
     """
     a, b, c, d = sums
     for row in range(rows):
-        x, along = load(inputs, first + row * stride, COLUMNS), row * step
-        a = add_product(a, spread(item(weights, units[0] + along), COLUMNS), x)
-        b = add_product(b, spread(item(weights, units[1] + along), COLUMNS), x)
-        c = add_product(c, spread(item(weights, units[2] + along), COLUMNS), x)
-        d = add_product(d, spread(item(weights, units[3] + along), COLUMNS), x)
+        x, along = load(inputs, first + row * stride, width), row * step
+        a = add_product(a, spread(item(weights, units[0] + along), width), x)
+        b = add_product(b, spread(item(weights, units[1] + along), width), x)
+        c = add_product(c, spread(item(weights, units[2] + along), width), x)
+        d = add_product(d, spread(item(weights, units[3] + along), width), x)
     return a, b, c, d

@@ -10,7 +10,7 @@ from flappy_core.policy.graph import Graph
 from flappy_core.policy.layers import LayerStack
 from flappy_core.policy.policy import Policy
 from flappy_core.task import Task
-from learner.settings import NetworkSettings
+from learner.settings import LearnerSettings, NetworkSettings
 from learner.shapes import Weights, layer_names, output_units, to_stack, with_bias
 
 
@@ -35,6 +35,12 @@ class Blueprint:
     def compiled(self) -> bool:
         """Whether the compiled MLP trains it, and not a torch module."""
         return self.plain_stack and not (self.network.noise or self.network.split_streams or self.loss)
+
+    def skips_background(self, task: Task, settings: LearnerSettings) -> bool:
+        """Whether `learner.sparse` can train it, given a CPU."""
+        network, columns = self.network, [task.spec.columns[picture.place] for picture in task.pictures]
+        fits = bool(network.layers) and network.layers[0] % 16 == 0 and all(c.dtype in ("|u1", "|b1") for c in columns)
+        return settings.skip_background and settings.threads == 1 and network.cnn != "none" and fits and not self.loss
 
     def policy(self, task: Task, weights: Weights, updates: int, with_noise: bool = False) -> Policy:
         settings, with_noise = self.network, with_noise and self.network.noise > 0

@@ -46,6 +46,10 @@ def _build(
     networks: Networks
     if blueprint.compiled:
         networks = CompiledNetworks(task, blueprint.network, settings, device)
+    elif device.type == "cpu" and blueprint.skips_background(task, settings):
+        from learner.sparse_networks import SparseNetworks
+
+        networks = SparseNetworks(task, blueprint, settings, device)
     else:
         networks = ModuleNetworks(task, blueprint, settings, device)
         if blueprint.loss:

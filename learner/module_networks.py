@@ -55,7 +55,7 @@ class ModuleNetworks(Networks):
         parameters = dict(module.named_parameters())
         flat = torch.cat([parameters[name].detach().flatten() for name in self._shapes])
         for name, view in self.named(flat).items():
-            parameters[name].data = view
+            parameters[name].data = view.copy_(parameters[name].detach())
         return flat
 
     def named(self, parameters: Tensor) -> dict[str, Tensor]:
@@ -73,9 +73,12 @@ class ModuleNetworks(Networks):
         for layer in self._noisy:
             layer.resample()
 
+    def _halves(self, inputs: Sequence[Tensor]) -> tuple[Sequence[Tensor], Sequence[Tensor]]:
+        return [x[: self._size] for x in inputs], [x[self._size :] for x in inputs]
+
     def forward(self, inputs: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
         self.resample_noise()
-        now, later = [x[: self._size] for x in inputs], [x[self._size :] for x in inputs]
+        now, later = self._halves(inputs)
         target = self.run(self.frozen, later)
         choosing = self.run(self.evaluating, later) if self._double else None
         with torch.enable_grad():

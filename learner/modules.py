@@ -101,8 +101,13 @@ class QNetwork(nn.Module):
             vector, *folded = inputs if len(inputs) > 1 else self.parts(x)
             seen = [encoder(picture) for encoder, picture in zip(self.pictures, folded, strict=True)]
             x = torch.cat([vector, *seen], dim=1) if vector.shape[1] or len(seen) > 1 else seen[0]
-        for layer, norm in zip(self.hidden, self.norms or [None] * len(self.hidden), strict=True):
-            x = self._activation(layer(x) if norm is None else norm(layer(x).float()))
+        return self.from_sums(self.hidden[0](x) if self.hidden else x)
+
+    def from_sums(self, x: Tensor) -> Tensor:
+        """What follows the first hidden layer's product."""
+        for depth, layer in enumerate(self.hidden):
+            x = layer(x) if depth else x
+            x = self._activation(self.norms[depth](x.float()) if self.norms else x)
         x = x.float()  # Q-values that differ by less than a hundredth decide games
         if self.output is not None:
             return self.output.by_unit(x)

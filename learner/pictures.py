@@ -52,7 +52,7 @@ class PictureFeatures:
         self._cnns = {picture.place: cnn for picture, cnn in zip(task.pictures, cnns, strict=True)}
         self._dtype = dtype
         self._others = DeviceFeatures(self._without_pictures(task.features), device)
-        self._scalings = {
+        self.scalings = {
             place: Scaling(*(x.to(device) for x in self._folded(task.features, place))) for place in self._cnns
         }
 
@@ -62,7 +62,7 @@ class PictureFeatures:
 
     def load(self, features: Features) -> None:
         self._others.load(self._without_pictures(features))
-        for place, scaling in self._scalings.items():
+        for place, scaling in self.scalings.items():
             for ours, new in zip(scaling, self._folded(features, place), strict=True):
                 ours.copy_(new, non_blocking=True)
 
@@ -70,13 +70,16 @@ class PictureFeatures:
         return [fold(torch.tensor(array), self._cnns[place]) for array in features.encodings[place]]
 
     def inputs(self, columns: Sequence[Tensor]) -> list[Tensor]:
+        return [self.vector(columns).to(self._dtype), *(self._scaled(columns[place], place) for place in self._cnns)]
+
+    def vector(self, columns: Sequence[Tensor]) -> Tensor:
+        """The features of all that is no picture."""
         others, first = [x for place, x in enumerate(columns) if place not in self._cnns], columns[0]
-        vector = self._others(others).mT if others else first.new_empty(*first.shape[:2], 0)
-        return [vector.to(self._dtype), *(self._scaled(columns[place], place) for place in self._cnns)]
+        return self._others(others).mT if others else first.new_empty(*first.shape[:2], 0)
 
     def _scaled(self, column: Tensor, place: int) -> Tensor:
         """bfloat16 holds every byte, but would round other numbers before their offset is gone."""
-        scaling, column = self._scalings[place], column.view(torch.uint8) if column.dtype == torch.bool else column
+        scaling, column = self.scalings[place], column.view(torch.uint8) if column.dtype == torch.bool else column
         exact = self._dtype if column.element_size() == 1 else scaling.shift.dtype
         folded = fold(column, self._cnns[place]).to(exact)
         return Scaling(*(x.to(exact) for x in scaling))(folded).to(self._dtype).unflatten(0, column.shape[:2])

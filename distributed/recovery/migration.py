@@ -31,6 +31,7 @@ BEFORE_THEY_EXISTED = {
     "replay.gigabytes": None,
     "network.cnn": "none",
     "learner.bfloat16": True,
+    "learner.skip_background": True,
     "exploration.opening": 0,
     "exploration.persistence": 0,
     "flow.early_samples": 0,

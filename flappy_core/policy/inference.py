@@ -34,10 +34,10 @@ def _units(weights: np.ndarray, first: int, inputs: int, buffer: np.ndarray, sou
         spread(item(weights, units[2] + inputs), COLUMNS),
         spread(item(weights, units[3] + inputs), COLUMNS),
     )
-    sums = tile(biases, weights, units, 1, buffer, source, COLUMNS, inputs)
+    sums = tile(biases, weights, units, 1, buffer, source, COLUMNS, inputs, COLUMNS)
     for unit in range(UNITS):
         low, high = item(weights, units[unit] + inputs + 1), item(weights, units[unit] + inputs + 2)
-        store(buffer, target + unit * COLUMNS, clip(sums[unit], low, high))
+        store(buffer, target + unit * COLUMNS, clip(sums[unit], spread(low, COLUMNS), spread(high, COLUMNS)))
 
 
 @kernel

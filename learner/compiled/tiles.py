@@ -10,7 +10,19 @@ import numpy as np
 from numba import float32, njit, void
 
 from flappy_core.kernels import kernel
-from flappy_core.simd import COLUMNS, REGISTER, UNITS, add_product, clip, if_below, load, spread, store, tile, total
+from flappy_core.simd import (
+    COLUMNS,
+    REGISTER,
+    UNITS,
+    add_product,
+    clip,
+    load,
+    spread,
+    store,
+    tile,
+    total,
+    where_between,
+)
 
 _MATRIX = float32[:, :]
 
@@ -30,7 +42,9 @@ def _rows(matrix: np.ndarray, first: int) -> tuple[int, int, int, int]:
 @njit(inline="always")
 def _product(matrix: np.ndarray, inputs: np.ndarray, unit: int, column: int) -> Any:
     zero, step, stride = spread(0.0, COLUMNS), matrix.strides[1] // 4, inputs.strides[0] // 4
-    return tile((zero, zero, zero, zero), matrix, _rows(matrix, unit), step, inputs, column, stride, len(inputs))
+    return tile(
+        (zero, zero, zero, zero), matrix, _rows(matrix, unit), step, inputs, column, stride, len(inputs), COLUMNS
+    )
 
 
 @kernel(signature=void(_MATRIX, _MATRIX, _MATRIX, float32, float32))
@@ -40,7 +54,7 @@ def activate(matrix: np.ndarray, inputs: np.ndarray, out: np.ndarray, low: float
         for unit in range(0, len(out), UNITS):
             sums, places = _product(matrix, inputs, unit, column), _rows(out, unit)
             for row in range(UNITS):
-                store(out, places[row] + column, clip(sums[row], low, high))
+                store(out, places[row] + column, clip(sums[row], spread(low, COLUMNS), spread(high, COLUMNS)))
 
 
 @kernel(signature=void(_MATRIX, _MATRIX, _MATRIX, _MATRIX, float32, float32))
@@ -54,7 +68,7 @@ def pass_back(
             sums, places, gates = _product(matrix, gradient, unit, column), _rows(out, unit), _rows(units, unit)
             for row in range(UNITS):
                 gate = load(units, gates[row] + column, COLUMNS)
-                store(out, places[row] + column, if_below(lows, gate, if_below(gate, highs, sums[row], zero), zero))
+                store(out, places[row] + column, where_between(gate, lows, highs, sums[row], zero))
 
 
 @njit(inline="always")
