@@ -4,7 +4,7 @@ INSTALL := pip install --quiet --constraint constraints.txt
 # Tests start hundreds of processes, and each would compile the source anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: setup setup-ci setup-peers train test test-slow test-cluster gpu-check lint study benchmark benchmark-quick benchmark-gym benchmark-gym-race
+.PHONY: setup setup-ci setup-peers train test test-slow test-cluster gpu-check lint study benchmark benchmark-quick benchmark-gym benchmark-gym-race benchmark-pixels
 
 setup: .venv/ready
 
@@ -80,3 +80,6 @@ benchmark-gym: .venv/tasks/ready
 
 benchmark-gym-race: setup-peers
 	.venv-peers/bin/python -m benchmarks.gym_race $(ARGS)
+
+benchmark-pixels: setup-peers
+	.venv-peers/bin/python -m benchmarks.pixels $(ARGS)

@@ -87,7 +87,8 @@ class Evaluator(EvaluatorRole):
         games, cap = settings.picking_episodes, request.cap or scoring.max_score
         if steps is None:
             return Match(self._stream(_RANKING), games or settings.episodes, cap)
-        longest = _LONGEST_GAME * steps if _LONGEST_GAME * steps < (scoring.max_steps or math.inf) else None
+        cuts = not scoring.whole and _LONGEST_GAME * steps < (scoring.max_steps or math.inf)
+        longest = _LONGEST_GAME * steps if cuts else None
         return Match(self._stream(_RANKING), games or _MOST_GAMES, cap, longest, lambda r: r.steps >= steps, batch=8)
 
     def _match(self, purpose: int, policy: Policy, games: int, **more: Any) -> Match:

@@ -56,6 +56,8 @@ class Scoring(NamedTuple):
     target: float | None
     open_ended: bool = False
     """Whether the game may have a later limit of its own, which `max_steps` only stands in for."""
+    whole: bool = False
+    """Whether even a short ranking plays each game to its end, since a part of one would flatter a losing policy."""
 
 
 class Pace(NamedTuple):

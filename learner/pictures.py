@@ -50,7 +50,7 @@ class PictureFeatures:
 
     def __init__(self, task: Task, cnns: Sequence[Cnn], device: torch.device, dtype: torch.dtype) -> None:
         self._cnns = {picture.place: cnn for picture, cnn in zip(task.pictures, cnns, strict=True)}
-        self._dtype = dtype
+        self.dtype = dtype
         self._others = DeviceFeatures(self._without_pictures(task.features), device)
         self.scalings = {
             place: Scaling(*(x.to(device) for x in self._folded(task.features, place))) for place in self._cnns
@@ -70,7 +70,7 @@ class PictureFeatures:
         return [fold(torch.tensor(array), self._cnns[place]) for array in features.encodings[place]]
 
     def inputs(self, columns: Sequence[Tensor]) -> list[Tensor]:
-        return [self.vector(columns).to(self._dtype), *(self._scaled(columns[place], place) for place in self._cnns)]
+        return [self.vector(columns).to(self.dtype), *(self._scaled(columns[place], place) for place in self._cnns)]
 
     def vector(self, columns: Sequence[Tensor]) -> Tensor:
         """The features of all that is no picture."""
@@ -80,6 +80,6 @@ class PictureFeatures:
     def _scaled(self, column: Tensor, place: int) -> Tensor:
         """bfloat16 holds every byte, but would round other numbers before their offset is gone."""
         scaling, column = self.scalings[place], column.view(torch.uint8) if column.dtype == torch.bool else column
-        exact = self._dtype if column.element_size() == 1 else scaling.shift.dtype
+        exact = self.dtype if column.element_size() == 1 else scaling.shift.dtype
         folded = fold(column, self._cnns[place]).to(exact)
-        return Scaling(*(x.to(exact) for x in scaling))(folded).to(self._dtype).unflatten(0, column.shape[:2])
+        return Scaling(*(x.to(exact) for x in scaling))(folded).to(self.dtype).unflatten(0, column.shape[:2])

@@ -18,8 +18,6 @@ from learner.cnn import Cnn, Convolution
 from learner.compiled import sites
 from learner.pictures import fold
 
-_MOST_SITES = 0.6  # of all positions. Beyond that, plain convolutions are faster
-
 
 class Rules(NamedTuple):
     """Of one layer, for one batch. Tap t joins the rows of the pairs from `starts[t]` up to `starts[t + 1]`."""
@@ -99,12 +97,12 @@ class Sifter:
             np.stack([every, 0 * every], 1)[:, None].copy(),
         ]
 
-    def __call__(self, column: Tensor) -> SparseBatch | None:
-        """None if too little is background."""
+    def __call__(self, column: Tensor, most: float) -> SparseBatch | None:
+        """None if more than `most` of all patches differ from the background."""
         pictures = column.flatten(1).view(torch.uint8).numpy()
         background = sites.background_of(pictures)
         found = sites.find_sites(pictures, background, self._patches)
-        if len(found[0]) > len(self._places) * (1 + _MOST_SITES * len(pictures)):
+        if len(found[0]) > len(self._places) * (1 + most * len(pictures)):
             return None
         rows, rules = sites.scaled_patches(pictures, background, *found, self._places.numpy(), *self._scaling), []
         for reach in self._reaches:

@@ -1,4 +1,4 @@
-"""The torch modules, with `learner.sparse` in place of their convolutions wherever a batch is mostly background."""
+"""The torch modules, with `learner.sparse` in place of their convolutions wherever that is faster."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -15,6 +15,9 @@ from learner.modules import Linear, QNetwork
 from learner.pictures import PictureFeatures
 from learner.settings import LearnerSettings
 from learner.sparse import Sifter, SparseBatch
+
+# The share of patches up to which skipping the rest pays.
+_MOST_PATCHES = {torch.float32: 0.85, torch.bfloat16: 0.5}
 
 
 class SparseNetworks(ModuleNetworks):
@@ -40,7 +43,8 @@ class SparseNetworks(ModuleNetworks):
         return [[self._sifted([x[half] for x in batch]) for batch in zip(*columns, strict=True)] for half in halves]
 
     def _sifted(self, columns: Sequence[Tensor]) -> list[Any]:
-        pictures, chunk = [sift(columns[place]) for place, sift in self._sifters.items()], [x[None] for x in columns]
+        most, chunk = _MOST_PATCHES[self.features.dtype], [x[None] for x in columns]
+        pictures = [sift(columns[place], most) for place, sift in self._sifters.items()]
         if all(pictures):
             return [self.features.vector(chunk)[0].float(), *pictures]
         return [x[0] for x in self.features.inputs(chunk)]

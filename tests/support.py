@@ -14,6 +14,8 @@ import numpy as np
 import psutil
 import pytest
 
+from actors.evaluator import Evaluator
+from actors.settings import EvaluationSettings
 from flappy_core.codec import unpack
 from flappy_core.policy.layers import Layer, LayerStack
 from flappy_core.policy.policy import Policy
@@ -134,6 +136,14 @@ def alive(processes):
 
 def environment(**changes):
     return os.environ | {name: str(value) for name, value in changes.items()}
+
+
+def evaluated(policy, game, request, number=0):
+    evaluator = Evaluator(game, EvaluationSettings(), seed(number))
+    result = evaluator.begin(policy.pack(), request)
+    while result is None:
+        result = evaluator.go_on()
+    return result
 
 
 class CountingEngine(Engine):

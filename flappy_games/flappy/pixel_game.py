@@ -18,12 +18,11 @@ if TYPE_CHECKING:
 
 FRAMES = 2
 """Enough to show the bird's velocity."""
-_HEIGHT, _WIDTH = 48, 36
+_DRAWN, _FILMED = (36, 24), (48, 36, 3)
 
 
 class PixelFlappy(Flappy):
     actors = 4
-    quick_episodes = False
 
     @property
     def _on_ple(self) -> bool:
@@ -31,7 +30,7 @@ class PixelFlappy(Flappy):
 
     @property
     def _spec(self) -> ObservationSpec:
-        return ObservationSpec((Column((), (_HEIGHT, _WIDTH, *[3] * self._on_ple), "|u1"),))
+        return ObservationSpec((Column((), _FILMED if self._on_ple else _DRAWN, "|u1"),))
 
     @property
     def has_potential(self) -> bool:
@@ -45,16 +44,22 @@ class PixelFlappy(Flappy):
         values = PICTURE_DEFAULTS | {
             "frame_stack": FRAMES,
             "actor.games": 32,
+            "actor.n_step": 12,
+            "actor.discount": 0.97,
             "exploration.base": 0.1,
-            "exploration.spread": 2,
-            "flow.message": 1024,
+            "exploration.spread": 1,
+            "flow.message": 2048,
             "flow.round": 16,
-            "flow.samples_per_insert": 4,
-            "replay.capacity": 500_000,
+            "flow.samples_per_insert": 1,
             "replay.warmup": 5000,
-            "learner.target_rate": 0.02,
-            "learner.average_rate": 0.005,
-            "evaluation.every": 1024,
+            "network.layers": (128, 128, 128),
+            "learner.batch_size": 512,
+            "learner.double": False,
+            "learner.learning_rate": 2e-3,
+            "learner.decay_updates": 8000,
+            "learner.weight_decay": 0.05,
+            "learner.average_rate": 0.003,
+            "evaluation.every": 2048,
             "evaluation.picking_episodes": 20,
         }
         # Real PLE takes half a minute over a game of 1,000 pipes.

@@ -14,11 +14,11 @@ if TYPE_CHECKING:
 _SHARED = PICTURE_DEFAULTS | {
     "until": "score",
     "actor.time_limit": None,
-    "actor.n_step": 3,
     "exploration.spread": 4,
     "flow.round": 16,
     "replay.warmup": 5000,
-    "learner.target_rate": 0.02,
+    "learner.double": False,
+    "learner.learning_rate": 2e-3,
     "learner.final_rate_share": 0.1,
     "network.value_min": -10,
     "network.value_max": 10,
@@ -39,11 +39,16 @@ class MinAtar(_Arcade):
     def defaults(self, serial: bool, until: str | None) -> dict[str, Any]:
         return _SHARED | {
             "actor.games": 32,
+            "actor.n_step": 2,
+            "actor.discount": 0.98,
             "flow.message": 2048,
             "flow.ramp": True,
-            "flow.round": 32,
-            "flow.samples_per_insert": 4,
-            "learner.decay_updates": 40_000,
+            "flow.samples_per_insert": 2,
+            "replay.capacity": 300_000,
+            "network.layers": (128, 128),
+            "learner.batch_size": 512,
+            "learner.decay_updates": 18_000,
+            "learner.weight_decay": 0.05,
             "evaluation.share": 0.1,
         }
 
@@ -64,11 +69,18 @@ class Atari(_Arcade):
             "frame_stack": 4,
             "picture_size": 44,
             "actor.games": 8,
+            "actor.n_step": 5,
+            "actor.cut_returns": True,
+            "actor.discount": 0.97,
             "actor.clip_rewards": True,
             "actor.episodic_life": True,
             "flow.message": 512,
             "flow.samples_per_insert": 8,
-            "network.layers": (256,),
+            "replay.capacity": 200_000,
+            "replay.alpha": 0.7,
+            "replay.beta": 0.3,
+            "learner.decay_updates": 13_000,
+            "learner.target_rate": 0.02,
             "evaluation.episodes": 10,
             "evaluation.share": 0.05,
         }
@@ -87,7 +99,7 @@ class Atari(_Arcade):
     @property
     def scoring(self) -> Scoring:
         """The emulator ends a game after half an hour."""
-        return Scoring(None, None, None)
+        return Scoring(None, None, None, whole=True)
 
     @property
     def games_at_once(self) -> int:

@@ -3,14 +3,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from actors.evaluator import Evaluator
-from actors.settings import EvaluationSettings
 from flappy_core.messages import EvaluationRequest
 from flappy_core.policy.layers import Layer
 from flappy_core.policy.policy import Policy
 from flappy_games.scoring import Results, Scorer, play_games
 from tests.flappy_games.gym.toys import cue_with
-from tests.support import CountingEngine, a_game, random_policy, seed
+from tests.support import CountingEngine, a_game, evaluated, random_policy
 
 
 def played(policy, engine, *limits, **named):
@@ -42,24 +40,17 @@ def test_long_games_stop_once_the_needed_mean_is_out_of_reach(needed, best):
     assert played(policy, engine, 3000, None, needed)["max"] == best
 
 
-def evaluated(policy, pipe_gap, request):
-    evaluator = Evaluator(a_game(pipe_gap=pipe_gap), EvaluationSettings(), seed())
-    result = evaluator.begin(policy.pack(), request)
-    while result is None:
-        result = evaluator.go_on()
-    return result
-
-
 def test_short_games_give_a_score_and_whole_ones_decide_the_target(proved_run):
     short = EvaluationRequest("rank", cap=200, target=990)
-    easy, hard = (evaluated(proved_run.policy, gap, short) for gap in (100, 70))
+    easy, hard = (evaluated(proved_run.policy, a_game(pipe_gap=gap), short) for gap in (100, 70))
     assert (easy.scores["mean"], easy.solved) == (200, True)
     assert 0 < hard.scores["mean"] < 200 and not hard.solved
 
 
 def test_every_policy_is_ranked_in_the_same_games_and_reported_in_others(proved_run):
     def scores(purpose, updates):
-        return evaluated(replace(proved_run.policy, updates=updates), 70, EvaluationRequest(purpose)).scores
+        policy = replace(proved_run.policy, updates=updates)
+        return evaluated(policy, a_game(pipe_gap=70), EvaluationRequest(purpose)).scores
 
     assert scores("rank", 1) == scores("rank", 2) != scores("report", 1)
 
@@ -73,19 +64,14 @@ def test_hard_ranking_games_do_not_keep_a_policy_from_solving(monkeypatch, means
         yield 0.0
 
     monkeypatch.setattr(Scorer, "play", scripted)
-    assert (evaluated(random_policy(), 100, EvaluationRequest("rank", target=10)).solved, means) == (solved, [])
+    assert (evaluated(random_policy(), a_game(), EvaluationRequest("rank", target=10)).solved, means) == (solved, [])
 
 
 def times_solved(pay, tries):
     game = a_game(env=cue_with(rounds=1, pay=lambda self, _: pay(self.np_random)))
-    policy, count = Policy.of_layers((Layer.of([[0, 0, 0], [0, 0, 1]]),)), 0
-    for number in range(tries):
-        evaluator = Evaluator(game, EvaluationSettings(), seed(number))
-        result = evaluator.begin(policy.pack(), EvaluationRequest("rank", target=0, steps=64))
-        while result is None:
-            result = evaluator.go_on()
-        count += result.solved
-    return count
+    policy = Policy.of_layers((Layer.of([[0, 0, 0], [0, 0, 1]]),))
+    request = EvaluationRequest("rank", target=0, steps=64)
+    return sum(evaluated(policy, game, request, number).solved for number in range(tries))
 
 
 @pytest.mark.parametrize(("mean", "least", "most"), [(-0.3, 0, 0), (-0.01, 0, 1), (0.5, 20, 30)])

@@ -100,3 +100,16 @@ def test_skipping_the_background_changes_no_output_and_no_gradient(parts, networ
         largest = expected.abs().max()
         assert largest > 0
         torch.testing.assert_close(results[1][name], expected, atol=1e-4 * largest, rtol=0, msg=name)
+
+
+@pytest.mark.parametrize("busy", [False, True])
+def test_busy_pictures_train_in_bfloat16_where_the_hardware_has_it(monkeypatch, busy):
+    monkeypatch.setattr("learner.module_networks.has_bfloat16", lambda _: True)
+    space = Box(0, 255, (2, 40, 40), np.uint8, seed=0)
+    task, blueprint = a_game(env=partial(Noise, space)).task(), Blueprint(NetworkSettings(cnn="auto"))
+    networks = SparseNetworks(task, blueprint, LearnerSettings(batch_size=8), torch.device("cpu"))
+    pictures = np.array([space.sample() for _ in range(16)]) if busy else scenes(space, 16, np.random.default_rng(0))
+    inputs = [x[0] for x in networks.prepare([torch.tensor(pictures)[None]])]
+    assert inputs[0][1].dtype == torch.bfloat16 if busy else isinstance(inputs[0][1], SparseBatch)
+    networks.backward(torch.ones_like(networks.forward(inputs)[1]))
+    assert networks.named(networks.gradient)["pictures.0.0.weight"].any()

@@ -54,5 +54,5 @@ def test_a_pixel_run_resumes_exactly_and_every_command_takes_it(tiny):
     assert whole.policy(env.reset(seed=0)[0]) in (0, 1) and flappy_apex.evaluate(whole, 3).episodes == 3
     flappy_apex.watch(whole, "bird.gif", seconds=0.1)
     assert Image.open("bird.gif").size == (288 + 4 + 384, 512)
-    assert "(N, 2, 48, 36) uint8" in run([*FLAPPY, "export", whole.path]).stdout
+    assert "(N, 2, 36, 24) uint8" in run([*FLAPPY, "export", whole.path]).stdout
     assert "this one sees pixels" in run([*FLAPPY, "prove", whole.path], status=2).stderr

@@ -7,12 +7,12 @@ from PIL import Image
 import flappy_apex
 from actors.actor import Actor
 from distributed.options.resolve import resolve
-from flappy_core.messages import Progress, Transitions
+from flappy_core.messages import EvaluationRequest, Progress, Transitions
 from flappy_core.policy.layers import Layer, LayerStack
 from flappy_core.policy.policy import Policy
 from flappy_core.transitions import as_records
 from flappy_games.catalog import make_game
-from tests.support import seed
+from tests.support import evaluated, seed
 
 needs_atari = pytest.mark.skipif(not find_spec("ale_py"), reason="needs the atari extra")
 needs_minatar = pytest.mark.skipif(not find_spec("minatar"), reason="needs the minatar extra")
@@ -29,6 +29,13 @@ def test_training_clips_rewards_and_ends_returns_with_a_life_but_scores_whole_ga
     whole_games = records[: report.length_sum]
     assert report.episodes and (whole_games["discount"] == 0).sum() >= 3 * report.episodes
     assert set(records["return"]) == {0, 1} and report.score_sum >= 5 * whole_games["return"].sum() > 0
+
+
+@needs_atari
+def test_even_the_shortest_ranking_scores_a_whole_game():
+    task = (game := make_game(resolve({"env": "PongNoFrameskip-v4", "picture_size": 8}))).task()
+    idle = Policy(task.spec, task.features, LayerStack((Layer.of(np.zeros((6, task.spec.size + 1))),)), dueling="none")
+    assert evaluated(idle, game, EvaluationRequest("rank", steps=16)).scores["mean"] == -21
 
 
 @needs_atari
