@@ -10,6 +10,7 @@ from flappy_core.policy.graph import Graph
 from flappy_core.policy.layers import LayerStack
 from flappy_core.policy.policy import Policy
 from flappy_core.task import Task
+from learner.cnn import WIDTH
 from learner.settings import LearnerSettings, NetworkSettings
 from learner.shapes import Weights, layer_names, output_units, to_stack, with_bias
 
@@ -39,7 +40,9 @@ class Blueprint:
     def skips_background(self, task: Task, settings: LearnerSettings) -> bool:
         """Whether `learner.sparse` can train it, given a CPU."""
         network, columns = self.network, [task.spec.columns[picture.place] for picture in task.pictures]
-        fits = bool(network.layers) and network.layers[0] % 16 == 0 and all(c.dtype in ("|u1", "|b1") for c in columns)
+        fits = (
+            bool(network.layers) and network.layers[0] % WIDTH == 0 and all(c.dtype in ("|u1", "|b1") for c in columns)
+        )
         return settings.skip_background and settings.threads == 1 and network.cnn != "none" and fits and not self.loss
 
     def policy(self, task: Task, weights: Weights, updates: int, with_noise: bool = False) -> Policy:

@@ -12,6 +12,8 @@ from flappy_core.pictures import Layout
 from flappy_core.task import Task
 
 _SMALL_SIDE, _MEDIUM_SIDE, _LEAST_NATURE_SIDE = 16, 64, 36
+WIDTH = 16
+"""Each convolution's channels are a multiple of this, and so fill the vectors of `learner.compiled.sites`."""
 
 
 class Convolution(NamedTuple):

@@ -58,7 +58,7 @@ class _Layer(torch.autograd.Function):
     @staticmethod
     def backward(saved: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
         (inputs, weights, sums, rules, low, high), gradient = saved.all, gradients[0].contiguous().numpy()
-        sites.pass_back(rules.positions, sums, low, high, gradient)
+        sites.pass_back(rules.positions, sums, low, high, gradient)  # in place: nothing else reads this gradient
         of_taps, of_bias = np.zeros_like(weights), gradient[: rules.owners.searchsorted(1)].sum(0)
         sites.correlate(rules.starts, rules.sources, rules.targets, inputs, gradient, of_taps)
         of_rows = torch.zeros(inputs.shape) if saved.needs_input_grad[0] else None

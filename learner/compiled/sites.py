@@ -12,9 +12,8 @@ from numba import float32, int32, int64, njit, types, uint8, void
 from flappy_core.kernels import kernel
 from flappy_core.policy.features import LARGEST_SCALED
 from flappy_core.simd import UNITS, add, add_product, clip, item, load, spread, store, subtract, tile, where_between
+from learner.cnn import WIDTH
 
-WIDTH = 16
-"""Every layer's units are a multiple of this."""
 _VOTERS = 31
 _BLOCK = 64  # pairs whose rows stay in the first-level cache
 _BYTES, _PICTURES, _INDEX, _ROWS = uint8[::1], uint8[:, ::1], int32[::1], float32[:, ::1]

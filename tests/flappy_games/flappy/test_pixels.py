@@ -12,14 +12,14 @@ ONE = np.ones(1, np.bool_)
 
 
 def test_a_frame_shows_heights_finer_than_its_pixels():
-    engine, rows = a_game(view="pixels").engine(1, seed()), np.arange(48) + 0.5
+    engine, rows = a_game(view="pixels").engine(1, seed()), np.arange(36) + 0.5
     for y in range(100, 110):
         engine.start(ONE, np.array([[288, 512, 100, y, 0, 0, 200, 400, 600, 70 + y, 50, 50]], np.float64))
-        frame, row_height = engine.observations[0].astype(float), 0.79 * 512 / 48
-        assert np.average(rows, weights=frame[:, 7]) * row_height == pytest.approx(y + 12, abs=0.5)
-        assert frame[:, :12].sum() / 155 * 8 * row_height == pytest.approx(34 * 24, rel=0.01)
-        assert frame[:27, 25].sum() / 100 * row_height == pytest.approx(70 + y, abs=0.1)
-        assert frame[0].sum() / 100 * 8 == pytest.approx(52, abs=0.1)
+        frame, row_height = engine.observations[0].astype(float), 0.79 * 512 / 36
+        assert np.average(rows, weights=frame[:, 4]) * row_height == pytest.approx(y + 12, abs=0.5)
+        assert frame[:, :8].sum() / 155 * 12 * row_height == pytest.approx(34 * 24, rel=0.01)
+        assert frame[:20, 16].sum() / 100 * row_height == pytest.approx(70 + y, abs=0.1)
+        assert frame[0].sum() / 100 * 12 == pytest.approx(52, abs=0.1)
 
 
 @pytest.mark.parametrize("engine", ["fast", pytest.param("ple", marks=needs_ple)])
@@ -44,7 +44,7 @@ def test_it_is_the_same_game_and_an_episode_opens_on_a_fresh_frame(engine):
 
 
 def test_a_pixel_run_resumes_exactly_and_every_command_takes_it(tiny):
-    values = {"view": "pixels", "network.layers": [8], "evaluation.picking_episodes": 2}
+    values = {"view": "pixels", "network.layers": [16], "evaluation.picking_episodes": 2}
     whole, half = tiny(values), tiny(values, max_updates=20)
     flappy_apex.train(resume=half, max_updates=40, quiet=True)
     np.testing.assert_equal(saved_tensors(half), saved_tensors(whole))
@@ -53,6 +53,6 @@ def test_a_pixel_run_resumes_exactly_and_every_command_takes_it(tiny):
     assert env.observation_space == flappy_apex.make_env(whole).observation_space
     assert whole.policy(env.reset(seed=0)[0]) in (0, 1) and flappy_apex.evaluate(whole, 3).episodes == 3
     flappy_apex.watch(whole, "bird.gif", seconds=0.1)
-    assert Image.open("bird.gif").size == (288 + 4 + 384, 512)
+    assert Image.open("bird.gif").size == (288 + 4 + 341, 512)
     assert "(N, 2, 36, 24) uint8" in run([*FLAPPY, "export", whole.path]).stdout
     assert "this one sees pixels" in run([*FLAPPY, "prove", whole.path], status=2).stderr
