@@ -60,13 +60,14 @@ class Evaluator(EvaluatorRole):
             return EvaluationResult(
                 policy.updates, proof=proof.as_dict(), starts=starts, seconds=time.monotonic() - began
             )
-        self._steps, self._errors, ranking_steps = 0, [], 0
+        self._steps, self._errors, ranking_steps, cut_at = 0, [], 0, None
         if request.purpose == "report":
             match = self._match(_REPORTING, policy, max(settings.episodes, request.games))
             results = yield from self._play(policy, match, request.seconds)
         else:
-            results = yield from self._play(policy, self._ranking(request), in_turn=request.steps is not None)
-            ranking_steps = self._steps
+            match = self._ranking(request)
+            results = yield from self._play(policy, match, in_turn=request.steps is not None)
+            ranking_steps, cut_at = self._steps, match.max_steps if results.cut else None
             if request.target is not None:
                 solved = yield from self._solves(policy, request.target, results, request)
         if self._game.settings.env_copies == 1:  # the actor needs it back
@@ -80,6 +81,7 @@ class Evaluator(EvaluatorRole):
             steps=self._steps,
             confirming_steps=self._steps - ranking_steps,
             errors=self._errors,
+            cut_at=cut_at,
         )
 
     def _ranking(self, request: EvaluationRequest) -> Match:

@@ -161,3 +161,5 @@ class EvaluationResult:
     """Those of `steps` that went to finding out whether the target is met."""
     errors: list[EnvError] = field(default_factory=list)
     """What the environment raised in games that were then played anew."""
+    cut_at: int | None = None
+    """The steps after which a short ranking stopped a game that would have gone on."""

@@ -135,6 +135,17 @@ def where_between(values: Any, lows: Any, highs: Any, then: Any, otherwise: Any)
 
 
 @njit(inline="always")
+def add_products(sums: Any, weights: Any, units: Any, along: int, x: Any, width: int) -> Any:
+    """Add, to each of UNITS sums, `x` times the weight that lies `along` from its unit's place."""
+    return (
+        add_product(sums[0], spread(item(weights, units[0] + along), width), x),
+        add_product(sums[1], spread(item(weights, units[1] + along), width), x),
+        add_product(sums[2], spread(item(weights, units[2] + along), width), x),
+        add_product(sums[3], spread(item(weights, units[3] + along), width), x),
+    )
+
+
+@njit(inline="always")
 def tile(
     sums: Any, weights: Any, units: Any, step: int, inputs: Any, first: int, stride: int, rows: int, width: int
 ) -> Any:
@@ -143,11 +154,6 @@ def tile(
     `units` are the places of each unit's first weight, and `step` leads to its next. `first` and `stride` are the same
     for the rows.
     """
-    a, b, c, d = sums
     for row in range(rows):
-        x, along = load(inputs, first + row * stride, width), row * step
-        a = add_product(a, spread(item(weights, units[0] + along), width), x)
-        b = add_product(b, spread(item(weights, units[1] + along), width), x)
-        c = add_product(c, spread(item(weights, units[2] + along), width), x)
-        d = add_product(d, spread(item(weights, units[3] + along), width), x)
-    return a, b, c, d
+        sums = add_products(sums, weights, units, row * step, load(inputs, first + row * stride, width), width)
+    return sums

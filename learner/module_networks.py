@@ -33,7 +33,7 @@ class ModuleNetworks(Networks):
         self.frozen = copy.deepcopy(online).eval()
         trained = {name: tensor for name, tensor in online.named_parameters() if tensor.requires_grad}
         self._shapes = {name: tensor.shape for name, tensor in trained.items()}
-        self.online, self.target = self._flatten(online), self._flatten(self.frozen)
+        self.online, self.target = self._flatten(online, device), self._flatten(self.frozen, device)
         self.frozen.requires_grad_(False)
         self.gradient = torch.zeros_like(self.online)
         for name, view in self.named(self.gradient).items():
@@ -51,9 +51,9 @@ class ModuleNetworks(Networks):
         self._noisy = [part for net in (online, self.frozen) for part in net.modules() if isinstance(part, NoisyLinear)]
         self._outputs: Tensor | None = None
 
-    def _flatten(self, module: QNetwork) -> Tensor:
+    def _flatten(self, module: QNetwork, device: torch.device) -> Tensor:
         parameters = dict(module.named_parameters())
-        flat = torch.cat([parameters[name].detach().flatten() for name in self._shapes])
+        flat = torch.empty(sum(shape.numel() for shape in self._shapes.values()), device=device)
         for name, view in self.named(flat).items():
             parameters[name].data = view.copy_(parameters[name].detach())
         return flat

@@ -60,7 +60,7 @@ class LearnerSettings(Section):
     )
     bfloat16: bool = setting(True, "Train `network.cnn` in bfloat16, where the hardware has it. Weights stay float32.")
     skip_background: bool = setting(
-        True, "On one CPU thread, convolve only where a picture differs from the usual. The results are the same."
+        True, "On one CPU thread, convolve only where a picture differs from the usual. Only the rounding differs."
     )
     cuda_graph: bool = setting(True, "On a GPU, capture the whole update and launch it as one.")
     threads: Whole = setting(1, "CPU threads for torch. More help only large networks.", ge=1, le=256)

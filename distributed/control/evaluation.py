@@ -284,7 +284,7 @@ class EvaluationSchedule:
             "score": result.scores["mean"],
             "cap": self.cap,
             "terms": self._terms,
-        } | ({"returns": result.returns, "steps": self._steps} if self._share else {})
+        } | ({"returns": result.returns, "steps": self._steps, "cut_at": result.cut_at} if self._share else {})
 
     def _keep_if_best(self, policy: bytes, result: EvaluationResult) -> None:
         if _better(self.best, standing := self._standing(policy, result)) is standing:

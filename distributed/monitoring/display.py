@@ -34,7 +34,8 @@ def figure(score: float) -> str:
 def best_score(status: dict[str, Any]) -> str:
     if status["best_score"] is None:
         return "-"
-    return figure(status["best_score"]) + (f" of {cap:,g}" if (cap := status.get("best_score_cap")) else "")
+    cap, steps = status.get("best_score_cap"), status.get("best_score_steps")
+    return figure(status["best_score"]) + (f" of {cap:,g}" if cap else "") + (f" in {steps:,} steps" if steps else "")
 
 
 def progress_line(status: dict[str, Any]) -> str:

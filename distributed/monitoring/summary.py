@@ -82,6 +82,7 @@ class Summary:
             {
                 "best_score": test["mean"] if test else best.get("score"),
                 "best_score_cap": None if test else best.get("cap"),
+                "best_score_steps": None if test else best.get("cut_at"),
                 "best_updates": best.get("updates"),
                 "policy": str(self._folder.path / POLICY_FILE) if best else None,
                 "proof": best.get("proof"),

@@ -11,7 +11,7 @@ from numba import float32, int32, int64, njit, types, uint8, void
 
 from flappy_core.kernels import kernel
 from flappy_core.policy.features import LARGEST_SCALED
-from flappy_core.simd import UNITS, add, add_product, clip, item, load, spread, store, subtract, tile, where_between
+from flappy_core.simd import UNITS, add, add_products, clip, load, spread, store, subtract, tile, where_between
 from learner.cnn import WIDTH
 
 _VOTERS = 31
@@ -174,15 +174,10 @@ def correlate(
                 for channel in range(0, inputs, UNITS):
                     read, column = _places(channels, channel, inputs - 1, 1), tap * inputs * units + unit
                     written = _places(channels, channel, inputs - 1, units)
-                    a, b, c, d = _loaded(out, written, column)
+                    sums = _loaded(out, written, column)
                     for pair in range(block, min(block + _BLOCK, starts[tap + 1])):
-                        row = sources[np.uint64(pair)] * inputs
                         x = load(gradient, targets[np.uint64(pair)] * units + unit, WIDTH)
-                        a = add_product(a, spread(item(rows, row + read[0]), WIDTH), x)
-                        b = add_product(b, spread(item(rows, row + read[1]), WIDTH), x)
-                        c = add_product(c, spread(item(rows, row + read[2]), WIDTH), x)
-                        d = add_product(d, spread(item(rows, row + read[3]), WIDTH), x)
-                    sums = a, b, c, d
+                        sums = add_products(sums, rows, read, sources[np.uint64(pair)] * inputs, x, WIDTH)
                     for place in range(UNITS):
                         store(out, written[place] + column, sums[place])
 

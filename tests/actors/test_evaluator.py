@@ -3,12 +3,13 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from distributed.monitoring.display import best_score
 from flappy_core.messages import EvaluationRequest
 from flappy_core.policy.layers import Layer
 from flappy_core.policy.policy import Policy
 from flappy_games.scoring import Results, Scorer, play_games
 from tests.flappy_games.gym.toys import cue_with
-from tests.support import CountingEngine, a_game, evaluated, random_policy
+from tests.support import CountingEngine, a_game, evaluated, random_policy, summary_of
 
 
 def played(policy, engine, *limits, **named):
@@ -84,3 +85,11 @@ def test_noisy_scores_do_not_solve_by_luck(mean, least, most):
 def test_a_rare_disaster_seldom_goes_unnoticed():
     """As an Acrobot that sometimes never gets up: the mean is -2.5, and that of the other games is 3.6."""
     assert times_solved(lambda rng: -400 if rng.random() < 0.015 else rng.normal(3.6, 20), 100) <= 5
+
+
+def test_the_score_of_games_cut_short_says_so_until_whole_ones_replace_it(tiny, tmp_path, monkeypatch):
+    monkeypatch.setattr("distributed.control.coordinator._SUMMARY_SECONDS", 0)
+    shown = set()
+    values = {"evaluation.share": 0.1, "evaluation.every": 8, "max_updates": 200, "run_dir": tmp_path / "run"}
+    run = tiny(values, env="MountainCar-v0", callback=lambda _: shown.add(best_score(summary_of(tmp_path / "run"))))
+    assert "-64 in 64 steps" in shown and best_score(run.summary) == "-200.0"

@@ -45,7 +45,8 @@ def paths_to_ship(modules: Collection[str]) -> list[str]:
 def _location(module: str) -> Path | None:
     """The file of a top-level module, or the folder of a package: of several, one that something was imported from."""
     attributes = getattr(sys.modules[module], "__dict__", {})
-    files = [str(vars(part).get("__file__")) for part in attributes.values() if isinstance(part, ModuleType)]
-    folders = sorted(attributes.get("__path__") or (), key=lambda each: not any(f.startswith(each) for f in files))
+    if len(folders := list(attributes.get("__path__") or ())) > 1:
+        files = [str(vars(part).get("__file__")) for part in attributes.values() if isinstance(part, ModuleType)]
+        folders.sort(key=lambda each: not any(file.startswith(each) for file in files))
     found = next(iter(folders), None) or attributes.get("__file__")
     return Path(found).absolute() if isinstance(found, str) and os.path.exists(found) else None

@@ -43,11 +43,19 @@ def test_it_is_the_same_game_and_an_episode_opens_on_a_fresh_frame(engine):
     assert ended > 5
 
 
-def test_a_pixel_run_resumes_exactly_and_every_command_takes_it(tiny):
-    values = {"view": "pixels", "network.layers": [16], "evaluation.picking_episodes": 2}
+SMALL = {"view": "pixels", "network.layers": [16], "evaluation.picking_episodes": 2}
+
+
+@pytest.mark.parametrize("skips", [True, False])
+def test_a_pixel_run_resumes_exactly(tiny, skips):
+    values = SMALL | {"learner.skip_background": skips}
     whole, half = tiny(values), tiny(values, max_updates=20)
     flappy_apex.train(resume=half, max_updates=40, quiet=True)
     np.testing.assert_equal(saved_tensors(half), saved_tensors(whole))
+
+
+def test_every_command_takes_a_pixel_run(tiny):
+    whole = tiny(SMALL)
     env = gymnasium.make("FlappyBird-PLE-v0", view="pixels")
     check_env(env.unwrapped, skip_render_check=True)
     assert env.observation_space == flappy_apex.make_env(whole).observation_space
