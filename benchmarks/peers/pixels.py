@@ -8,6 +8,7 @@ import copy
 import json
 import random
 import time
+from itertools import pairwise
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -23,24 +24,31 @@ from torch import nn
 from benchmarks import pixels
 from benchmarks.harness import in_fresh_process
 from benchmarks.peers.sb3 import EngineVecEnv, own_terms
+from distributed.options.resolve import resolve
 
 TUNED = Path(__file__).with_name("tuned_pixels.json")
-SHARED = {"games": [16, 8, 32, 64], "threads": [2, 1], "centred": [True, False], "units": [128, 256]}
-# The first of each makes the first candidate: our own settings for DQN, and RL Zoo's for PPO on Atari.
+SHARED = {
+    "games": [16, 8, 32, 64],
+    "threads": [2, 1],
+    "centred": [True, False],
+    "layers": [[128], [256], [128, 128]],
+    "gamma": [0.99, 0.97],
+}
 CHOICES = {
     "DQN": SHARED
     | {
-        "learning_rate": [1e-3, 2.5e-4, 5e-4],
-        "batch_size": [256, 64, 128],
-        "samples_per_insert": [4, 2, 8],
-        "n_steps": [3, 1, 5],
-        "target_updates": [50, 250, 1000],
+        "learning_rate": [1e-3, 2e-3, 5e-4, 2.5e-4],
+        "batch_size": [256, 64, 128, 512],
+        "samples_per_insert": [4, 1, 2, 8],
+        "n_steps": [3, 1, 5, 10],
+        "target_updates": [50, 20, 250, 1000],
         "decay_steps": [400_000, 100_000, 2_000_000],
         "final_rate_share": [0.2, 1],
         "exploration_final_eps": [0.01, 0.05],
-        "buffer_size": [100_000],
+        "buffer_size": [100_000, 300_000],
         "learning_starts": [5000],
     },
+    # The first of each is RL Zoo's on Atari.
     "PPO": SHARED
     | {
         "learning_rate": [2.5e-4, 1e-3, 2.5e-3],
@@ -51,6 +59,21 @@ CHOICES = {
         "ent_coef": [0.01, 0.001],
     },
 }
+
+
+def like_ours(task):
+    """Those of our own defaults that the library's DQN has too."""
+    ours = resolve(pixels.TASKS[task].settings)
+    return {
+        "games": ours.actor.games * ours.actors,
+        "layers": list(ours.network.layers),
+        "gamma": ours.actor.discount,
+        "learning_rate": ours.learner.learning_rate,
+        "batch_size": ours.learner.batch_size,
+        "samples_per_insert": ours.flow.samples_per_insert,
+        "n_steps": ours.actor.n_step,
+        "target_updates": round(1 / ours.learner.target_rate),
+    }
 
 
 def tuned():
@@ -80,14 +103,15 @@ class PictureVecEnv(EngineVecEnv):
 class Cnn(BaseFeaturesExtractor):
     """Our own shapes, since the library's default is too large for these pictures. `examples` centre and scale them."""
 
-    def __init__(self, space, units, examples):
-        super().__init__(space, units)
+    def __init__(self, space, layers, examples):
+        super().__init__(space, layers[-1])
         channels, side, _ = space.shape
         small = [nn.Conv2d(channels, 16, 3), nn.ReLU()]
         medium = [nn.Conv2d(channels, 32, 4, 4), nn.ReLU(), nn.Conv2d(32, 32, 3, 2, 1), nn.ReLU()]
         self.layers = nn.Sequential(*small if side <= 16 else medium, nn.Flatten())
         count = self.layers(torch.zeros(1, *space.shape)).shape[1]
-        self.layers.extend([nn.Linear(count, units), nn.LayerNorm(units), nn.ReLU()])
+        for inputs, units in pairwise([count, *layers]):
+            self.layers.extend([nn.Linear(inputs, units), nn.LayerNorm(units), nn.ReLU()])
         self.mean, self.scale = (0, 1) if examples is None else (examples.mean(0), 8 / (examples - examples[0]).max())
 
     def forward(self, pictures):
@@ -108,12 +132,12 @@ class Snapshots(BaseCallback):
 def train(task, algorithm, seed, seconds, settings, scored=10):
     """In a fresh process, whose start is the clock's. Gives the best of the last `scored` of ten snapshots."""
     settings = dict(settings)
-    games, threads, centred, units = (settings.pop(name) for name in SHARED)
+    games, threads, centred, layers = (settings.pop(name) for name in ("games", "threads", "centred", "layers"))
     torch.set_num_threads(threads)
     torch.set_flush_denormal(True)
     env, rng = PictureVecEnv(pixels.game_of(task), games, seed), np.random.default_rng(seed)
     seen = [env.step(rng.integers(env.action_space.n, size=games))[0] for _ in range(100 * centred)]
-    extractor = {"units": units, "examples": torch.tensor(np.concatenate(seen)) / 255 if centred else None}
+    extractor = {"layers": layers, "examples": torch.tensor(np.concatenate(seen)) / 255 if centred else None}
     settings = own_terms(steps := 10**9, games, **settings)
     settings["policy_kwargs"] = {
         "features_extractor_class": Cnn,
@@ -144,6 +168,7 @@ def search(task, algorithm, candidates, finalists, short_seconds):
     drawn = [
         {name: rng.choice(values) if n else values[0] for name, values in choices.items()} for n in range(candidates)
     ]
+    drawn += [drawn[0] | like_ours(task)] * (algorithm == "DQN")
     ranked = sorted(drawn, key=lambda settings: -score(settings, short_seconds))
     return max(ranked[:finalists], key=lambda settings: score(settings, pixels.PEER_SECONDS))
 
