@@ -50,11 +50,16 @@ class QLoss:
 
     def __init__(self, settings: LearnerSettings) -> None:
         self._double, self._huber = settings.double, settings.loss == "huber"
+        self._gap = settings.action_gap
 
     def fit(self, online: Tensor, target: Tensor, batch: Batch) -> tuple[Tensor, Fit]:
         later = target.gather(0, next_actions(online, target, batch, None, self._double))
         values = online.gather(0, batch.actions)
         errors = values - batch.returns.addcmul(batch.discounts, later)
+        if self._gap:
+            now = online[:, : target.shape[1]]
+            legal = now.where(batch.masks[:, : now.shape[1]], -torch.inf) if batch.masks.numel() else now
+            errors.add_(legal.amax(0) - values, alpha=self._gap)
         slopes = errors.clamp(-1, 1) if self._huber else 2 * errors
         gradient = torch.zeros_like(target).scatter_(0, batch.actions, slopes.mul_(batch.weights))
         return gradient, Fit(errors, values, errors)

@@ -37,6 +37,12 @@ class LearnerSettings(Section):
         False,
         "Where an observation leads back to itself, bootstrap from the same action (consistent Bellman operator).",
     )
+    action_gap: float = setting(
+        0.0,
+        "Advantage learning: lower a plain Q-value's target by this share of its lag behind the best action's.",
+        ge=0,
+        lt=1,
+    )
     loss: Literal["huber", "squared"] = setting("huber", "The built-in loss on a plain Q-value's error.")
     learning_rate: float = setting(6e-3, "Adam's first learning rate.", gt=0, le=1e30)
     warmup_updates: Whole = setting(0, "Updates over which the learning rate first rises from 0.", ge=0, le=10**15)

@@ -38,6 +38,7 @@ BEFORE_THEY_EXISTED = {
     "flow.ramp": False,
     "network.layer_norm": False,
     "learner.consistent": False,
+    "learner.action_gap": 0,
     "learner.scale_observations": False,
     "learner.scale_returns": False,
     "learner.warmup_updates": 0,

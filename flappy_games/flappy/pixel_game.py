@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 FRAMES = 2
 """Enough to show the bird's velocity."""
-_DRAWN, _FILMED = (36, 24), (48, 36, 3)
+_DRAWN, _FILMED = (36, 24), (36, 24, 3)
 
 
 class PixelFlappy(Flappy):
@@ -62,9 +62,21 @@ class PixelFlappy(Flappy):
             "evaluation.every": 2048,
             "evaluation.picking_episodes": 20,
         }
-        # Real PLE takes half a minute over a game of 1,000 pipes.
-        on_ple = {"actor.games": 8, "flow.message": 512, "flow.samples_per_insert": 8, "evaluation.episodes": 10}
-        return values | (on_ple | {"evaluation.share": 0.2} if self._on_ple else {})
+        on_ple = {
+            "actor.games": 8,
+            "actor.n_step": 8,
+            "flow.message": 512,
+            "flow.samples_per_insert": 2,
+            "network.layers": (128, 128),
+            "learner.batch_size": 128,
+            "learner.learning_rate": 1e-3,
+            "learner.decay_updates": 18_000,
+            "learner.average_rate": 0.005,
+            "evaluation.every": 512,
+            "evaluation.episodes": 10,  # real PLE takes many seconds over a game of 1,000 pipes
+            "evaluation.share": 0.1,
+        }
+        return values | on_ple if self._on_ple else values
 
     def fine_tuning_defaults(self) -> dict[str, Any]:
         """No check finds its crashes."""

@@ -39,15 +39,17 @@ class MinAtar(_Arcade):
     def defaults(self, serial: bool, until: str | None) -> dict[str, Any]:
         return _SHARED | {
             "actor.games": 32,
-            "actor.n_step": 2,
-            "actor.discount": 0.98,
+            "actor.n_step": 3,
             "flow.message": 2048,
             "flow.ramp": True,
             "flow.samples_per_insert": 2,
-            "replay.capacity": 300_000,
+            "replay.capacity": 1_000_000,
             "network.layers": (128, 128),
             "learner.batch_size": 512,
-            "learner.decay_updates": 18_000,
+            "learner.action_gap": 0.4,
+            "learner.decay_updates": 17_000,
+            "learner.final_rate_share": 0.03,
+            "learner.average_rate": 0.003,
             "learner.weight_decay": 0.05,
             "evaluation.share": 0.1,
         }

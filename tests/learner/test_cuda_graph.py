@@ -135,7 +135,10 @@ class Devices(TorchDispatchMode):
 @pytest.mark.parametrize("network", NETWORKS)
 def test_an_update_reads_no_value_and_keeps_every_tensor_on_the_device(network):
     """Tensors on `meta` have no values, so any wait for one raises."""
-    settings, meta = LearnerSettings(batch_size=16, max_grad_norm=1, consistent=True), torch.device("meta")
+    settings, meta = (
+        LearnerSettings(batch_size=16, max_grad_norm=1, consistent=True, action_gap=0.5),
+        torch.device("meta"),
+    )
     blueprint = Blueprint(NetworkSettings(**{"layers": (8, 8)} | network))
     networks, objective = _build(GRID_TASK, blueprint, settings, ReturnScaler(), meta)
     shapes = [(1, 16), (16,), (16,), (16,), (3, 32), (1, 16)]

@@ -192,13 +192,15 @@ def taped_losses(online, target, noises, network, settings, rows):
     """Each transition's loss and error."""
     support, now, after = torch.linspace(-5, 5, network.atoms), rows[:, :4], rows[:, 4:8]
     actions, returns, discounts = torch.tensor(rows[:, -3:]).T
-    predicted = taped_outputs(online, noises[0], network, now)[range(16), actions.long()]
+    outputs = taped_outputs(online, noises[0], network, now)
+    predicted = outputs[range(16), actions.long()]
     with torch.no_grad():
         later = taped_outputs(target, noises[1], network, after)
         chooser = taped_outputs(online, noises[0], network, after) if settings.double else later
         later = later[range(16), (chooser[..., 0] if network.atoms == 1 else chooser.softmax(2) @ support).argmax(1)]
     if network.atoms == 1:
-        wanted = returns + discounts * later[:, 0]
+        lags = (outputs.amax(1) - predicted).detach()[:, 0]
+        wanted = returns + discounts * later[:, 0] - settings.action_gap * lags
         measure = functional.huber_loss if settings.loss == "huber" else functional.mse_loss
         return measure(predicted[:, 0], wanted, reduction="none"), predicted[:, 0] - wanted
     moved = (returns[:, None] + discounts[:, None] * support).clamp(-5, 5)
@@ -215,6 +217,7 @@ def last_noises(learner):
 
 
 OTHER_SETTINGS = {"double": False, "loss": "squared", "amsgrad": True, "weight_decay": 0.1, "max_grad_norm": 0.05}
+OTHER_SETTINGS |= {"action_gap": 0.3}
 
 
 @pytest.mark.parametrize("network", NETWORKS)

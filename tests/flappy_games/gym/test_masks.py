@@ -16,6 +16,9 @@ from flappy_core.messages import Progress, Transitions
 from flappy_core.policy.layers import Layer
 from flappy_core.policy.policy import Policy
 from flappy_core.transitions import as_records, transition_dtype
+from learner.batches import Batch
+from learner.losses import QLoss
+from learner.settings import LearnerSettings
 from tests.actors.test_actor import flappy_actor
 from tests.flappy_games.gym.toys import BRIEF, QUICK, cue_with, learns
 
@@ -204,3 +207,11 @@ def test_an_action_that_changes_nothing_is_valued_as_if_repeated(consistent, idl
     values = {"learner.consistent": consistent, "actor.n_step": 1, "actor.discount": 0.5}
     run = flappy_apex.train(env=Door, max_updates=700, **QUICK | values)
     assert run.policy.q_values(0) == pytest.approx([idle, 1], abs=0.05)
+
+
+def test_advantage_learning_measures_a_lag_behind_the_best_legal_action():
+    zeros, masks = torch.zeros(1), torch.tensor([[True, True], [True, True], [False, True]])
+    batch = Batch(torch.tensor([[0]]), zeros, zeros, zeros, masks, torch.empty(0, 0), [])
+    loss = QLoss(LearnerSettings(double=False, action_gap=0.5))
+    _, fit = loss.fit(torch.tensor([[0.0], [4.0], [100.0]]), torch.zeros(3, 1), batch)
+    assert fit.errors.item() == 2
