@@ -62,7 +62,7 @@ class Evaluator(EvaluatorRole):
             )
         self._steps, self._errors, ranking_steps, cut_at = 0, [], 0, None
         if request.purpose == "report":
-            match = self._match(_REPORTING, policy, max(settings.episodes, request.games))
+            match = self._match(_REPORTING, policy, max(settings.episodes, request.games), batch=request.batch)
             results = yield from self._play(policy, match, request.seconds)
         else:
             match = self._ranking(request)
@@ -105,8 +105,9 @@ class Evaluator(EvaluatorRole):
         if ranked.mean + 2 * ranked.error < target * share:
             return False
         if request.steps is None and ranked.mean < target:
-            tried = yield from self._play(policy, self._match(_TRYING, policy, len(ranked), needed=target))
-            if tried.mean < target:
+            trying = self._match(_TRYING, policy, len(ranked), needed=target)
+            tried = yield from self._play(policy, trying, request.seconds)
+            if len(tried) < len(ranked) or tried.mean < target:
                 return False
         if request.steps is not None and ranked.cut and ranked.mean < 0:  # it may have much more to lose
             return False

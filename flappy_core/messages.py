@@ -140,6 +140,8 @@ class EvaluationRequest:
     """The least that a report rests on, time allowing."""
     seconds: float = math.inf
     """For a report, or for confirming the target."""
+    batch: int | None = None
+    """The most games of a report that are played at once. Any under way when time is up count for nothing."""
 
 
 @dataclass(frozen=True)

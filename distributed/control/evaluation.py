@@ -77,6 +77,7 @@ class EvaluationSchedule:
         self._lead = settings.evaluation.lead or math.inf
         self._asked_at, self._evaluated_at = 0, -1
         self._asking: object | None = None
+        self._game_seconds = 0.0
 
     @property
     def best(self) -> dict[str, Any] | None:
@@ -208,7 +209,7 @@ class EvaluationSchedule:
 
         def scored(result: EvaluationResult) -> None:
             self._spent += result.steps - result.confirming_steps + result.confirming_steps // self._discount
-            self._budgets.hold_back(self._closing_seconds(result))
+            self._hold_back(result)
             learned(result)
             if check_from is None or result.scores["mean"] < check_from:
                 done(result)
@@ -224,16 +225,19 @@ class EvaluationSchedule:
         seconds = max(_CONFIRMING_SHARE * self._budgets.training_left, 1.0)
         self._ask(policy, EvaluationRequest("rank", self.cap, self._target, self._steps, seconds=seconds), scored)
 
-    def _closing_seconds(self, ranked: EvaluationResult) -> float:
+    def _hold_back(self, ranked: EvaluationResult) -> None:
         """What one more ranking and the final score would take, at this one's pace."""
         games, whole = len(ranked.returns), self._whole_cap / self.cap if self.cap and self._whole_cap else 1
-        return ranked.seconds * (1 + whole * max(self._settings.evaluation.episodes / games, 1))
+        self._game_seconds = ranked.seconds * whole / games
+        self._budgets.hold_back(ranked.seconds + self._game_seconds * max(self._settings.evaluation.episodes, games))
 
     def test(self, seconds: float, done: Callable[[dict[str, Any]], None]) -> None:
         """Score the best policy in games that had no part in picking it. The scores are empty if none ended in time."""
         assert self.best is not None
         games = len(self.best.get("returns", ())) if self._share else 0
-        request = EvaluationRequest("report", games=games, seconds=seconds)
+        fit = seconds / self._game_seconds if self._game_seconds else math.inf
+        batch = max(int(fit / 2), 1) if fit < 2 * max(games, self._settings.evaluation.episodes) else None
+        request = EvaluationRequest("report", games=games, seconds=seconds, batch=batch)
         self._ask(self.best["policy"], request, lambda result: done(result.scores))
 
     def keep_unscored(self) -> None:

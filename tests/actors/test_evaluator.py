@@ -1,4 +1,5 @@
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -93,3 +94,32 @@ def test_the_score_of_games_cut_short_says_so_until_whole_ones_replace_it(tiny, 
     values = {"evaluation.share": 0.1, "evaluation.every": 8, "max_updates": 200, "run_dir": tmp_path / "run"}
     run = tiny(values, env="MountainCar-v0", callback=lambda _: shown.add(best_score(summary_of(tmp_path / "run"))))
     assert "-64 in 64 steps" in shown and best_score(run.summary) == "-200.0"
+
+
+@pytest.fixture
+def slow_games(monkeypatch):
+    """On a clock of its own, each step of each game takes a millisecond."""
+    clock, act = SimpleNamespace(now=0.0), Policy.act
+
+    def slowly(policy, observations, masks):
+        clock.now += len(observations) / 1000
+        return act(policy, observations, masks)
+
+    monkeypatch.setattr(Policy, "act", slowly)
+    for module in ("actors.evaluator", "flappy_games.scoring"):
+        monkeypatch.setattr(f"{module}.time", SimpleNamespace(monotonic=lambda: clock.now))
+
+
+def test_trying_for_the_target_keeps_to_its_time(proved_run, slow_games):
+    result = evaluated(proved_run.policy, a_game(), EvaluationRequest("rank", cap=2, target=990, seconds=5))
+    assert (result.scores["mean"], result.solved) == (2, False) and result.seconds < 30
+
+
+def test_a_final_score_rests_on_fewer_games_where_all_would_not_end_in_time(proved_run, tiny, slow_games):
+    run = tiny(
+        {"evaluation.episodes": 20, "network.layers": [64, 64]},
+        init_from=proved_run.path,
+        max_updates=1,
+        max_seconds=200,
+    )
+    assert 2 <= run.summary["final_evaluation"]["episodes"] < 20
