@@ -65,7 +65,7 @@ def like_ours(task):
     """Those of our own defaults that the library's DQN has too."""
     ours = resolve(pixels.TASKS[task].settings)
     return {
-        "games": ours.actor.games * ours.actors,
+        "games": ours.actor.games * pixels.game_of(task).actors,
         "layers": list(ours.network.layers),
         "gamma": ours.actor.discount,
         "learning_rate": ours.learner.learning_rate,
