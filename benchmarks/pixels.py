@@ -95,8 +95,11 @@ def main():
     parser.add_argument("--tasks", nargs="+", choices=list(TASKS), default=[*RACED, "asterix", "space-invaders"])
     parser.add_argument("--no-peers", action="store_true")
     options, flags = parser.parse_known_args()
-    if not (options.no_peers or Path(__file__).with_name("peers").joinpath("tuned_pixels.json").exists()):
-        parser.error("the peers have no settings. Run python -m benchmarks.peers.pixels first, or give --no-peers.")
+    if not options.no_peers:
+        from benchmarks.peers.pixels import tuned
+
+        if missing := " ".join(task for task in options.tasks if task in RACED and task not in tuned()):
+            parser.error(f"run python -m benchmarks.peers.pixels --tasks {missing} first, or give --no-peers.")
     results = {}
     for task in options.tasks:
         runs = [ours(task, seed, flags) for seed in options.seeds]
