@@ -58,8 +58,8 @@ class QLoss:
         errors = values - batch.returns.addcmul(batch.discounts, later)
         if self._gap:
             now = online[:, : target.shape[1]]
-            legal = now.where(batch.masks[:, : now.shape[1]], -torch.inf) if batch.masks.numel() else now
-            errors.add_(legal.amax(0) - values, alpha=self._gap)
+            masks = batch.masks[:, : now.shape[1]] if batch.masks.numel() else None
+            errors.add_(now.gather(0, best_actions(now, masks)) - values, alpha=self._gap)
         slopes = errors.clamp(-1, 1) if self._huber else 2 * errors
         gradient = torch.zeros_like(target).scatter_(0, batch.actions, slopes.mul_(batch.weights))
         return gradient, Fit(errors, values, errors)

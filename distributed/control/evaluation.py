@@ -226,7 +226,7 @@ class EvaluationSchedule:
         self._ask(policy, EvaluationRequest("rank", self.cap, self._target, self._steps, seconds=seconds), scored)
 
     def _hold_back(self, ranked: EvaluationResult) -> None:
-        """What one more ranking and the final score would take, at this one's pace."""
+        """Keep time for one more ranking and the final score, at this one's pace."""
         games, whole = len(ranked.returns), self._whole_cap / self.cap if self.cap and self._whole_cap else 1
         self._game_seconds = ranked.seconds * whole / games
         self._budgets.hold_back(ranked.seconds + self._game_seconds * max(self._settings.evaluation.episodes, games))
